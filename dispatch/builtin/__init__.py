@@ -1,0 +1,1 @@
+"""The built-in overloads: torchlib, corrected, under this package's own."""

@@ -1,0 +1,85 @@
+"""The registry, and the loading of its built-in overloads."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any, Self
+
+from onnxscript.function_libs.torch_lib import ops, registration
+
+from dispatch import overloads, torch_internals
+from dispatch.builtin import corrections
+from dispatch.diagnostics import report
+from dispatch.diagnostics.record import Level
+from dispatch.diagnostics.report import DispatchError
+from dispatch.diagnostics.rules import checked
+from dispatch.matching import operators
+from dispatch.matching.overload import Overload, Precedence
+from dispatch.matching.table import DEFAULT_OPSET, Overloads, OverloadTable
+
+del ops  # Importing it fills onnxscript's registry.
+
+# torchlib is written in this opset; a model for an older one is converted down from it.
+TORCHLIB_OPSET = 18
+
+
+class Registry(OverloadTable):
+    """Maps operator names to onnxscript functions. `Registry(opset)` is empty."""
+
+    @classmethod
+    @checked
+    def from_torchlib(cls, opset: int = DEFAULT_OPSET, *, supplements: bool = True) -> Self:
+        """Return a new registry with onnxscript's functions, torch's and this package's.
+
+        Args:
+            opset: The ONNX opset to select overloads for.
+            supplements: Whether to include this package's overloads, which mend and extend torchlib.
+        """
+        registry = cls(opset)
+        builtin = _supplemented() if supplements else _torchlib()
+        registry.snapshot = registry.snapshot._replace(builtin=builtin)
+        return registry
+
+
+def _functions() -> Iterator[tuple[str, Any, bool, int | None]]:
+    # onnxscript's own listing parses every function's source again, which takes most of a second.
+    for name, entry in registration.default_registry.items():
+        if not name.startswith("internal::") and name != "aten::getitem":
+            name = name.removesuffix(".default")
+            yield from ((name, function, False, None) for function in entry.overloads)
+            yield from ((name, function, True, None) for function in entry.complex)
+    try:
+        torch_functions = torch_internals.get("functions")()
+    except DispatchError as error:
+        report.log(dataclasses.replace(item, level=Level.WARNING) for item in error.diagnostics)
+        return
+    for entry in torch_functions:
+        name = operators.identify(entry.fx_target).name
+        if name not in corrections.SUPERSEDED_IN_TORCH:
+            since = entry.opset_introduced if entry.opset_introduced > TORCHLIB_OPSET else None
+            yield name, entry.onnx_function, entry.is_complex, since
+
+
+@functools.cache
+def _torchlib() -> Overloads:
+    table: dict[str, tuple[Overload, ...]] = collections.defaultdict(tuple)
+    for name, function, is_complex, since in _functions():
+        correct = corrections.for_function(function.__name__)
+        order = -len(table[name])
+        table[name] += (
+            Overload(
+                name, function, False, Precedence.TORCHLIB, order, since, is_complex, correct=correct
+            ),
+        )
+    return dict(table)
+
+
+@functools.cache
+def _supplemented() -> Overloads:
+    table = dict(_torchlib())
+    for item in overloads.load().custom_overloads():
+        precedence = min(item.precedence, Precedence.SUPPLEMENT)
+        supplement = dataclasses.replace(item, custom=False, precedence=precedence)
+        table[item.operator] = (*table.get(item.operator, ()), supplement)
+    return table

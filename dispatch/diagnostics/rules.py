@@ -1,0 +1,257 @@
+"""The catalogue of rules. Codes and names are stable between releases."""
+
+import dataclasses
+import enum
+import re
+from collections.abc import Callable
+from typing import Any
+
+from beartype import BeartypeConf, beartype
+
+# Public entry points name a wrongly typed argument with an ordinary TypeError.
+checked = beartype(conf=BeartypeConf(violation_type=TypeError, is_color=False))
+
+
+class Level(enum.StrEnum):
+    """How much a diagnostic matters. Only an error stops an export."""
+
+    NOTE = "note"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+@checked
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """One kind of finding.
+
+    Attributes:
+        code: A short stable identifier such as `AD101`.
+        name: The fault, in lower-case words joined by hyphens.
+        level: The level that its diagnostics start with.
+        description: What it means. The first sentence stands alone.
+        help: What to do about it.
+        finder: For a rule of your own: called with each FX node, it returns a headline or None.
+    """
+
+    code: str
+    name: str
+    level: Level | str
+    description: str
+    help: str
+    finder: Callable[[Any], str | None] | None = dataclasses.field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z][\w.-]{0,31}", self.code):
+            raise ValueError(f"a rule's code is a letter and up to 31 more, not {self.code!r}")
+        if not (self.name.strip() and self.description.strip() and self.help.strip()):
+            raise ValueError(f"rule {self.code} needs a name, a description and a help text")
+        object.__setattr__(self, "level", Level(self.level))
+
+    @property
+    def summary(self) -> str:
+        """The description's first sentence."""
+        return self.description.partition(". ")[0].removesuffix(".") + "."
+
+
+CATALOGUE: dict[str, Rule] = {}
+
+
+def _rule(code: str, name: str, level: str, description: str, help: str) -> Rule:
+    CATALOGUE[code] = Rule(code, name, level, description, help)
+    return CATALOGUE[code]
+
+
+UNSUPPORTED_OPERATOR = _rule(
+    "AD101",
+    "unsupported-operator",
+    "error",
+    "No function is registered for the operator. During an export this also means that torch "
+    "has no usable decomposition of it into operators that have one.",
+    "register an overload for the operator, or write the model without it",
+)
+NO_MATCHING_OVERLOAD = _rule(
+    "AD102",
+    "no-matching-overload",
+    "error",
+    "Functions are registered for the operator, but none takes these arguments. No cast would "
+    "make one fit. The notes give the reasons of the nearest candidates.",
+    "register an overload for these types, or convert the arguments in the model",
+)
+INVALID_OPERATOR = _rule(
+    "AD103",
+    "invalid-operator",
+    "error",
+    "The name or object does not stand for exactly one operator overload. A packet such as "
+    "torch.ops.aten.add has several overloads, each with its own schema.",
+    "name one overload, as in aten::add.Tensor or torch.ops.aten.add.Tensor",
+)
+INVALID_CALL = _rule(
+    "AD104",
+    "invalid-call",
+    "error",
+    "The arguments do not fit the operator's own schema. Eager PyTorch would refuse them too.",
+    "pass the arguments that the schema lists",
+)
+INVALID_REGISTRATION = _rule(
+    "AD105",
+    "invalid-registration",
+    "error",
+    "The function could never be called for the operator. It lacks a parameter for a required "
+    "argument, requires one that the operator does not have, or takes one as the wrong kind.",
+    "give the function the parameters of the operator's schema",
+)
+UNKNOWN_TYPE = _rule(
+    "AD106",
+    "unknown-type",
+    "note",
+    "A type could not be checked, so the match is neither confirmed nor ruled out. Either an FX "
+    "node has no meta['val'], or a parameter has no annotation that names ONNX types.",
+    "annotate the function with onnxscript types, and capture the graph with torch.export",
+)
+DEFAULT_OVERLOAD_USED = _rule(
+    "AD107",
+    "default-overload-used",
+    "note",
+    "The operator's default overload stands in for one that has no function. This happens only "
+    "where the two schemas take and return the same types.",
+    "register a function for the overload itself if it means something else",
+)
+TIED_OVERLOADS = _rule(
+    "AD108",
+    "tied-overloads",
+    "note",
+    "Two overloads fit equally well, and the newer registration was taken.",
+    "narrow one of them by annotation or when=, or unregister it",
+)
+UNUSED_OVERLOAD = _rule(
+    "AD109",
+    "unused-overload",
+    "note",
+    "No node of the model used a custom overload. Its operator may not occur, may have been "
+    "captured under another overload name, or may be called with other types.",
+    "compare the overload's operator and annotations with the captured graph",
+)
+OPERANDS_PROMOTED = _rule(
+    "AD201",
+    "operands-promoted",
+    "note",
+    "Operands are cast as eager PyTorch casts them. PyTorch promotes mixed operands silently, "
+    "while ONNX needs each Cast spelled out.",
+    "nothing needs doing; give the operands one dtype to avoid the casts",
+)
+SAFE_REPAIR = _rule(
+    "AD202",
+    "safe-repair",
+    "note",
+    "The call is computed in a wider type, and its result cast back. The function or the target "
+    "does not take the original type. No answer changes beyond rounding.",
+    "nothing needs doing; use a dtype that the target supports to avoid the casts",
+)
+LOSSY_REPAIR = _rule(
+    "AD203",
+    "lossy-repair",
+    "warning",
+    "The call is computed in a way that can lose information. Examples are float64 through "
+    "float32, int64 through a float, and an approximation coarser than the dtype.",
+    "check the results with verify=True, or register an exact overload",
+)
+REPAIR_NOT_ALLOWED = _rule(
+    "AD204",
+    "repair-not-allowed",
+    "error",
+    "The call can be exported only with a repair that the repair option rules out.",
+    'allow it with repair="lossy" (--repair lossy), or use a dtype that the target supports',
+)
+ILLEGAL_FOR_TARGET = _rule(
+    "AD301",
+    "illegal-for-target",
+    "error",
+    "Every translation emits an ONNX node that the target cannot run. The ONNX specification "
+    "forbids the node at this opset or the runtime has no kernel for it, and no cast helps.",
+    "use another dtype, opset or target, or register an overload that avoids the node",
+)
+TRANSLATION_FAILED = _rule(
+    "AD302",
+    "translation-failed",
+    "error",
+    "No candidate gave a right translation. Each raised, emitted an invalid node, or returned "
+    "another dtype or shape than eager PyTorch does. The notes list all that was tried.",
+    "register an overload for this call",
+)
+CUSTOM_OVERLOAD_SKIPPED = _rule(
+    "AD303",
+    "custom-overload-skipped",
+    "warning",
+    "A custom overload fits the arguments but failed its proof, so another translation was used.",
+    "mend the overload, or narrow it by annotation or when=",
+)
+UNPROVEN_NODE = _rule(
+    "AD304",
+    "unproven-node",
+    "note",
+    "The target cannot tell whether it runs an emitted node. The node is in a custom domain, or "
+    "the runtime does not publish its kernels.",
+    "load the model in the runtime to find out",
+)
+CAPTURE_FAILED = _rule(
+    "AD401",
+    "capture-failed",
+    "error",
+    "torch.export could not capture the model, so nothing was dispatched. The note holds torch's "
+    "message, and the DispatchError has torch's exception as its cause.",
+    "change the model until torch.export.export(model, args) succeeds",
+)
+DECOMPOSITION_FAILED = _rule(
+    "AD402",
+    "decomposition-failed",
+    "error",
+    "torch could not turn the captured program into functional operators. The note holds torch's "
+    "message, and the DispatchError has torch's exception as its cause.",
+    "register an overload for the failing operator, which keeps it from being decomposed",
+)
+ASSEMBLY_FAILED = _rule(
+    "AD403",
+    "assembly-failed",
+    "error",
+    "The translated nodes could not be made into a model of the requested opset.",
+    "use an opset from 18 up, and pass only tensors and numbers to and from the model",
+)
+OPTIMISER_FAILED = _rule(
+    "AD404",
+    "optimiser-failed",
+    "note",
+    "onnxscript's optimiser raised, so the model is only partly optimised. It is still checked.",
+    "nothing needs doing; optimize=False skips the optimiser",
+)
+UNSUPPORTED_TORCH = _rule(
+    "AD405",
+    "unsupported-torch",
+    "error",
+    "The installed torch lacks a private name that export relies on. The dispatcher itself "
+    "still works.",
+    "install a tested release of torch",
+)
+MODEL_MISMATCH = _rule(
+    "AD501",
+    "model-mismatch",
+    "error",
+    "In ONNX Runtime the model fails, or its results differ from eager PyTorch's.",
+    "start from the node that AD502 names; with none, small differences add up over the model",
+)
+NODE_MISMATCH = _rule(
+    "AD502",
+    "node-mismatch",
+    "error",
+    "This is the first node whose translation differs from eager PyTorch. Both were given the "
+    "real intermediate values, so the fault is this node's own.",
+    "mend the overload, or register a right one for this call",
+)
+NOT_COMPARED = _rule(
+    "AD503",
+    "not-compared",
+    "note",
+    "Verification left a node out, because its results are random or uninitialised, or because "
+    "eager PyTorch cannot run it. The other nodes are compared one by one.",
+    "call model.eval() if the randomness is not meant",
+)

@@ -1,0 +1,1 @@
+"""The dispatcher: pure, cached, and usable with no exporter and no runtime."""

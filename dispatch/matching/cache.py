@@ -1,0 +1,66 @@
+"""Remembers decisions for one snapshot of a registry, within a fixed bound.
+
+There are two levels. `decisions` is keyed on everything about a call. `paths` is a tree keyed on
+types alone, which a node can walk without building a key; it holds only matches that no value,
+rank or predicate had a part in.
+"""
+
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from dispatch.matching.decision import Decision, Match
+from dispatch.matching.table import Snapshot
+
+# One unit is a candidate, an argument or a list item: roughly 200 bytes.
+MAX_UNITS = 100_000
+
+PLAIN_TYPES = frozenset({int, float, bool, complex, str, type(None)})
+_SETTING_TYPES = frozenset({torch.device, torch.layout, torch.memory_format})
+_SYMBOL_TYPES = frozenset({torch.SymInt, torch.SymFloat, torch.SymBool})
+MATCH = None
+
+
+class Cache:
+    """Both levels. When it is full, the dispatcher starts a new one."""
+
+    __slots__ = ("decisions", "paths", "snapshot", "units")
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.decisions: dict[Any, Decision] = {}
+        self.paths: dict[int, dict[Any, Any]] = {}
+        self.units = 0
+
+    def add_path(self, node: Node, match: Match) -> None:
+        """Let later nodes with these types reach the match directly."""
+        try:
+            steps = [step_for(argument) for argument in node.args]
+            for name, argument in node.kwargs.items():
+                steps += (name, step_for(argument))
+        except KeyError:
+            return
+        # The tree holds the target, so that no other object can take over its id.
+        tree = self.paths.setdefault(id(node.target), {Node: node.target})
+        for step in steps:
+            tree = tree.setdefault(step, {})
+        tree[MATCH] = match
+
+
+def step_for(argument: Any) -> Any:
+    """Return the branch of the tree that an argument takes. Raises a KeyError if it has none."""
+    kind = type(argument)
+    if kind is Node:
+        value = argument.meta["val"]
+        if isinstance(value, torch.Tensor):
+            return value.dtype
+        if type(value) in _SYMBOL_TYPES:
+            return type(value)
+    elif kind in PLAIN_TYPES or kind in _SETTING_TYPES:
+        return kind
+    elif isinstance(argument, list | tuple):
+        return tuple([step_for(item) for item in argument])
+    elif kind is torch.dtype:
+        return (kind, argument)
+    raise KeyError(kind)

@@ -1,0 +1,177 @@
+"""One registered function, and how its parameters line up with an operator's arguments."""
+
+import dataclasses
+import enum
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from dispatch import dtypes
+from dispatch.matching import signatures
+from dispatch.matching.operators import Operator
+from dispatch.matching.signatures import ANYTHING, ATTRIBUTE, INPUT, Parameter
+
+_KIND = inspect.Parameter
+_VARIADIC = (_KIND.VAR_POSITIONAL, _KIND.VAR_KEYWORD)
+_BROADEST = len(dtypes.TO_ONNX) + 1
+_MAX_LAYOUTS = 64
+
+
+class Precedence(enum.IntEnum):
+    """Which of two equally fitting overloads wins: the higher."""
+
+    FALLBACK = 0
+    TORCHLIB = 1
+    SUPPLEMENT = 2
+    CUSTOM = 3
+
+
+class Decomposition:
+    """Marks a function as written in PyTorch operators rather than ONNX ones.
+
+    It is traced with fake tensors, and each operator that it calls is dispatched in turn.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self.function = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+class Layout(NamedTuple):
+    """Which parameter takes each argument of a call.
+
+    Attributes:
+        names: Each argument's name.
+        takers: Each argument's parameter, or None if the function has no place for it.
+        missing: Required parameters that no argument reaches.
+    """
+
+    names: tuple[str, ...]
+    takers: tuple[Parameter | None, ...]
+    missing: tuple[Parameter, ...]
+
+    def invoke(self, function: Any, parameters: Sequence[Parameter], values: dict[int, Any]) -> Any:
+        """Call the function with the values at these positions; others take their defaults."""
+        args, kwargs = [], {}
+        in_order = True
+        for parameter in parameters:
+            taken = [position for position in values if self.takers[position] is parameter]
+            if parameter.kind is _KIND.VAR_KEYWORD:
+                kwargs |= {self.names[position]: values[position] for position in taken}
+            elif parameter.kind is _KIND.VAR_POSITIONAL or (
+                taken and in_order and parameter.kind is not _KIND.KEYWORD_ONLY
+            ):
+                args += [values[position] for position in taken]
+            elif taken:
+                kwargs[parameter.name] = values[taken[0]]
+            elif any(later.kind is _KIND.VAR_POSITIONAL for later in parameters) and (
+                parameter.kind is not _KIND.KEYWORD_ONLY
+            ):
+                args.append(parameter.default)
+            else:
+                in_order = False
+        return function(*args, **kwargs)
+
+
+def lay_out(parameters: Sequence[Parameter], names: tuple[str, ...], positionals: int) -> Layout:
+    """Give each parameter the argument of its name, or else the one at its position."""
+    takers: list[Parameter | None] = [None] * len(names)
+    missing = []
+    for position, parameter in enumerate(parameters):
+        if parameter.kind in _VARIADIC:
+            end = positionals if parameter.kind is _KIND.VAR_POSITIONAL else len(names)
+            takers[:end] = [taker or parameter for taker in takers[:end]]
+            continue
+        if parameter.name in names and takers[names.index(parameter.name)] is None:
+            takers[names.index(parameter.name)] = parameter
+        elif (
+            position < positionals
+            and takers[position] is None
+            and parameter.kind is not _KIND.KEYWORD_ONLY
+            and (parameter.required or all(other.name != names[position] for other in parameters))
+        ):
+            takers[position] = parameter
+        elif parameter.required:
+            missing.append(parameter)
+    return Layout(names, tuple(takers), tuple(missing))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Overload:
+    """A function as registered for one operator. See `Registry.register` for the fields."""
+
+    operator: str
+    function: Callable[..., Any]
+    custom: bool
+    precedence: Precedence
+    order: int
+    since_opset: int | None = None
+    complex: bool = False
+    when: Callable[..., Any] | None = None
+    dtypes: frozenset[torch.dtype] | None = None
+    correct: Callable[[Parameter], Parameter] | None = dataclasses.field(default=None, repr=False)
+    _layouts: dict[object, Layout] = dataclasses.field(init=False, repr=False, default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """The function's name."""
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    @functools.cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The constraints, read on first use: a model needs few of the built-in functions."""
+        parameters = signatures.read(self.function)
+        if self.correct is not None:
+            parameters = tuple(map(self.correct, parameters))
+        return tuple(map(self._adapt, parameters))
+
+    def _adapt(self, parameter: Parameter) -> Parameter:
+        if isinstance(self.function, Decomposition):
+            return dataclasses.replace(parameter, form=ANYTHING, takes_none=True)
+        if self.complex and parameter.form is INPUT:
+            twins = {twin for real, twin in dtypes.COMPLEX_OF.items() if real in parameter.allowed}
+            return dataclasses.replace(parameter, allowed=parameter.allowed | twins)
+        return parameter
+
+    @functools.cached_property
+    def specificity(self) -> int:
+        """Higher for an overload that takes fewer calls."""
+        breadths = [
+            len(parameter.allowed) if parameter.form is INPUT else _BROADEST
+            for parameter in self.parameters
+            if parameter.form is not ATTRIBUTE
+        ]
+        narrowed = _BROADEST - len(self.dtypes) if self.dtypes else 0
+        return 2 * (sum(_BROADEST - breadth for breadth in breadths) + narrowed) + bool(self.when)
+
+    def layout(self, operator: Operator, count: int, keywords: tuple[str, ...]) -> Layout:
+        """Line the parameters up with a schema, or without one with this call's arguments."""
+        key = operator.name if operator.slots is not None else (count, keywords)
+        layout = self._layouts.get(key)
+        if layout is None:
+            layout = lay_out(self.parameters, *operator.argument_names(count, keywords))
+            if len(self._layouts) < _MAX_LAYOUTS:
+                self._layouts[key] = layout
+        return layout
+
+    def accepts(self, operator: Operator, examples: list[Any], keywords: tuple[str, ...]) -> bool:
+        """Ask the `when` predicate, giving it those arguments that it declares."""
+        key = "when", operator.name, len(examples), keywords
+        layout = self._layouts.get(key)
+        if layout is None:
+            names = operator.argument_names(len(examples), keywords)
+            layout = lay_out(self._predicate_parameters, *names)
+            if len(self._layouts) < _MAX_LAYOUTS:
+                self._layouts[key] = layout
+        return bool(layout.invoke(self.when, self._predicate_parameters, dict(enumerate(examples))))
+
+    @functools.cached_property
+    def _predicate_parameters(self) -> tuple[Parameter, ...]:
+        assert self.when is not None
+        return signatures.read(self.when)

@@ -1,0 +1,228 @@
+"""Storage for overloads: custom ones laid over a shared, immutable set of built-in ones."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self, TypeVar, overload
+
+import torch
+
+from dispatch.diagnostics import rules
+from dispatch.diagnostics.record import Diagnostic
+from dispatch.diagnostics.report import DispatchError, RegistrationError
+from dispatch.diagnostics.rules import checked
+from dispatch.matching import operators, promotion, signatures
+from dispatch.matching.operators import Operator
+from dispatch.matching.overload import Overload, Precedence, lay_out
+
+DEFAULT_OPSET = 20
+# PyTorch's first exporter was written for opset 9, and older targets look upwards to it.
+_BASE_OPSET = 9
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Overloads = Mapping[str, tuple[Overload, ...]]
+
+_ORDER = itertools.count(1)
+
+
+class Snapshot(NamedTuple):
+    """A registry's contents at one moment. It never changes, so readers need no lock."""
+
+    opset: int
+    builtin: Overloads
+    custom: Overloads
+
+    def overloads(self, name: str) -> tuple[Overload, ...]:
+        """Return every overload under a name, oldest first, whatever its opset."""
+        return self.builtin.get(name, ()) + self.custom.get(name, ())
+
+    def admits(self, since_opset: int | None) -> bool:
+        """Say whether an overload registered since that opset serves this one."""
+        if since_opset is None:
+            return True
+        if self.opset >= _BASE_OPSET:
+            return since_opset <= self.opset
+        return self.opset <= since_opset <= _BASE_OPSET
+
+    def has(self, name: str) -> bool:
+        """Say whether a name has an overload at this opset."""
+        return any(self.admits(item.since_opset) for item in self.overloads(name))
+
+
+class OverloadTable:
+    """The part of a registry that the dispatcher needs: it knows nothing of torchlib."""
+
+    @checked
+    def __init__(self, opset: int = DEFAULT_OPSET) -> None:
+        """Make an empty registry for an ONNX opset."""
+        if opset < 1:
+            raise ValueError(f"an opset is a positive number, not {opset}")
+        self.snapshot = Snapshot(opset, {}, {})
+        self._lock = threading.Lock()
+
+    @property
+    def opset(self) -> int:
+        """The ONNX opset that overloads are selected for."""
+        return self.snapshot.opset
+
+    @checked
+    def copy(self, opset: int | None = None) -> Self:
+        """Return an independent registry with the same overloads, if wished for another opset."""
+        twin = type(self)(self.opset if opset is None else opset)
+        twin.snapshot = self.snapshot._replace(opset=twin.opset)
+        return twin
+
+    @overload
+    def register(self, operator: object, function: Function, **options: Any) -> Function: ...
+
+    @overload
+    def register(self, operator: object, **options: Any) -> Callable[[Function], Function]: ...
+
+    @checked  # type: ignore[misc]
+    def register(
+        self,
+        operator: object,
+        function: Callable[..., Any] | None = None,
+        *,
+        since_opset: int | None = None,
+        complex: bool = False,
+        when: Callable[..., Any] | None = None,
+        dtypes: Iterable[torch.dtype] | None = None,
+        fallback: bool = False,
+    ) -> Any:
+        """Add an overload, and return the function unchanged. Without one, act as a decorator.
+
+        Registering a function again with the same options moves it to the newest place.
+
+        Args:
+            operator: A name, an overload, a packet with one overload, or another FX target.
+            function: A scripted, traced or plain onnxscript function, or a `Decomposition`.
+            since_opset: The first opset that it serves.
+            complex: Whether it serves calls with complex arguments instead of real ones.
+            when: A predicate on the call's arguments, given by name or position.
+            dtypes: Serve only calls whose first operand has one of these, after promotion.
+            fallback: Rank after built-in functions that fit equally well, not before them.
+
+        Raises:
+            RegistrationError: If the operator is ambiguous, or the function can never bind to it.
+        """
+        resolved = self._identify(operator)
+        allowed = None if dtypes is None else frozenset(dtypes)
+        precedence = Precedence.FALLBACK if fallback else Precedence.CUSTOM
+
+        def add(function: Function) -> Function:
+            options = (since_opset, complex, when, allowed)
+            new = Overload(resolved.name, function, True, precedence, next(_ORDER), *options)
+            _refuse_unbindable(resolved, new)
+            with self._lock:
+                kept = [
+                    old
+                    for old in self.snapshot.custom.get(resolved.name, ())
+                    if old.function is not function
+                    or (old.since_opset, old.complex, old.when, old.dtypes) != options
+                ]
+                self._store(resolved.name, (*kept, new))
+            return function
+
+        return add if function is None else add(function)
+
+    @checked
+    def unregister(self, operator: object, function: Callable[..., Any] | None = None) -> None:
+        """Remove one custom function, or all of an operator's. Raises a KeyError if none is there."""
+        name = operators.identify(operator).name
+        with self._lock:
+            before = self.snapshot.custom.get(name, ())
+            kept = tuple(old for old in before if function and old.function is not function)
+            if len(kept) == len(before):
+                raise KeyError(f"{name} has no such custom overload")
+            self._store(name, kept)
+
+    def overloads(self, operator: object) -> tuple[Overload, ...]:
+        """Return the operator's overloads for this opset: built-in ones, then custom ones."""
+        snapshot = self.snapshot
+        found = snapshot.overloads(operators.identify(operator).name)
+        return tuple(item for item in found if snapshot.admits(item.since_opset))
+
+    def custom_overloads(self) -> tuple[Overload, ...]:
+        """Return every custom overload, oldest first."""
+        found = itertools.chain.from_iterable(self.snapshot.custom.values())
+        return tuple(sorted(found, key=lambda item: item.order))
+
+    def operators(self) -> list[str]:
+        """Return the sorted names that have an overload at this opset."""
+        snapshot = self.snapshot
+        return sorted(filter(snapshot.has, {*snapshot.builtin, *snapshot.custom}))
+
+    def is_registered(self, operator: object) -> bool:
+        """Say whether the operator has an overload at this opset."""
+        return bool(self.overloads(operator))
+
+    def is_overridden(self, operator: object) -> bool:
+        """Say whether a custom overload lies over a built-in one."""
+        return {item.custom for item in self.overloads(operator)} == {True, False}
+
+    def _store(self, name: str, overloads: tuple[Overload, ...]) -> None:
+        custom = {**self.snapshot.custom, name: overloads}
+        if not overloads:
+            del custom[name]
+        self.snapshot = self.snapshot._replace(custom=custom)
+
+    def _identify(self, target: object) -> Operator:
+        try:
+            operator = operators.identify(target)
+        except DispatchError as error:
+            raise RegistrationError(error.diagnostics) from None
+        if operators.is_misspelt(operator):
+            near = operators.near_names(operator.name, self.operators())
+            help = f"did you mean {' or '.join(near)}?" if near else ""
+            headline = f"torch has no operator {operator.name}"
+            raise RegistrationError([Diagnostic(rules.INVALID_OPERATOR, headline, help=help)])
+        return operator
+
+
+def _refuse_unbindable(operator: Operator, overload: Overload) -> None:
+    try:
+        parameters = overload.parameters
+    except (TypeError, ValueError) as error:
+        faults = [f"its signature cannot be read: {error}"]
+    else:
+        faults = _faults(operator, parameters) + _predicate_faults(operator, overload.when)
+    if faults:
+        schema = [f"the schema is {operator.overload._schema}"] if operator.slots else []
+        headline = f"{overload.name} can never be called for {operator.name}"
+        notes = (*faults, *schema)
+        raise RegistrationError(
+            [Diagnostic(rules.INVALID_REGISTRATION, headline, operator.name, notes=notes)]
+        )
+
+
+def _faults(operator: Operator, parameters: tuple[signatures.Parameter, ...]) -> list[str]:
+    if operator.slots is None:
+        return []
+    layout = lay_out(parameters, *operator.argument_names(0, ()))
+    faults = [f"it requires `{item.name}`, which the operator lacks" for item in layout.missing]
+    rule = promotion.rule_of(operator)
+    # PyTorch passes a Python number for these, even where the schema says Tensor.
+    may_be_numbers = rule.positions[1:] if rule else ()
+    for position, (slot, taker) in enumerate(zip(operator.slots, layout.takers, strict=True)):
+        if taker is None:
+            if slot.required and not slot.droppable:
+                faults.append(f"it has no parameter for the required argument `{slot.name}`")
+        elif (
+            taker.form is signatures.ATTRIBUTE
+            and (
+                (slot.type in ("Tensor", "List[Tensor]") and position not in may_be_numbers)
+                or (slot.type in ("int", "float", "bool", "Tensor") and taker.allowed == {str})
+                or (slot.type == "str" and str not in taker.allowed)
+            )
+        ) or (taker.form is signatures.INPUT and slot.type == "str"):
+            wanted = " or ".join(taker.wanted())
+            faults.append(f"`{taker.name}` takes {wanted}, but `{slot.name}` is a {slot.type}")
+    return faults
+
+
+def _predicate_faults(operator: Operator, when: Callable[..., Any] | None) -> list[str]:
+    if when is None or operator.slots is None:
+        return []
+    missing = lay_out(signatures.read(when), *operator.argument_names(0, ())).missing
+    return [f"its predicate requires `{item.name}`, which the operator lacks" for item in missing]

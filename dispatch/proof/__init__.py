@@ -1,0 +1,1 @@
+"""Traces a candidate, checks what it emits against a target, and repairs it."""

@@ -1,0 +1,194 @@
+"""Builds typed ONNX nodes, judging each as it is made and widening the illegal ones."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from dispatch import dtypes
+from dispatch.proof import inference
+from dispatch.proof.legality import Judge, Widening
+from dispatch.proof.values import Value, array_of, convert, parse_type
+from dispatch.targets import specification
+from dispatch.targets.protocol import TypedNode, Verdict
+
+# Keys in a node's `meta`.
+OBJECTION = "dispatch.objection"
+REPAIR_CAST = "dispatch.repair_cast"
+
+_MAX_FOLDED_SIZE = 64
+_NAMES = itertools.count()
+
+
+class Objection(NamedTuple):
+    """A verdict other than legal, and the widening that answered it, if there was one."""
+
+    node: TypedNode
+    verdict: Verdict
+    widening: Widening | None
+
+
+class Builder:
+    """Appends nodes to `nodes`. One builder serves one ONNX graph, whose constants it shares."""
+
+    def __init__(self, judge: Judge) -> None:
+        self.judge = judge
+        self.nodes: list[ir.Node] = []
+        self.outermost = self.nodes
+        self._constants: dict[object, Value] = {}
+
+    def start(self, nodes: list[ir.Node]) -> None:
+        """Collect the next nodes in this list."""
+        self.nodes = self.outermost = nodes
+
+    def constant(self, numbers: Any, dtype: ir.DataType, weak: bool = False) -> Value:
+        """Return a constant. A `weak` one remembers its numbers for a later cast."""
+        exact = np.asarray(numbers)
+        array = convert(exact, dtype)
+        key = (dtype, array.shape, array.tobytes(), exact.tobytes() if weak else None)
+        value = self._constants.get(key)
+        if value is None:
+            tensor = ir.Tensor(array, dtype)
+            value = Value(type=ir.TensorType(dtype), shape=ir.Shape(array.shape))
+            value.array, value.unrounded = array, exact if weak else None
+            ir.Node("", "Constant", (), [ir.AttrTensor("value", tensor)], outputs=[value])
+            self._constants[key] = value
+        node = value.producer()
+        assert node is not None
+        if node.graph is None:
+            # `prune` drops the repeats; subgraphs reach constants in the scope around them.
+            self.outermost.append(node)
+        return value
+
+    def cast(self, value: ir.Value, dtype: ir.DataType, repair: bool = False) -> ir.Value:
+        """Convert a value. `repair` marks a cast that neither the user nor PyTorch asked for."""
+        if value.dtype is dtype:
+            return value
+        array = array_of(value)
+        if isinstance(value, Value) and array is not None and dtype in dtypes.FROM_ONNX:
+            if dtypes.FROM_ONNX[dtype] in dtypes.NUMBERS | dtypes.EXACT:
+                return self.constant(array if value.unrounded is None else value.unrounded, dtype)
+        (result,) = self.emit("Cast", [value], {"to": ir.AttrInt64("to", dtype)})
+        if repair:
+            result.producer().meta[REPAIR_CAST] = True  # type: ignore[union-attr]
+        return result
+
+    def emit(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        attributes: Mapping[str, ir.Attr] = {},
+        count: int = 1,
+        domain: str = "",
+        version: int | None = None,
+        typings: Sequence[inference.Typing] | None = None,
+    ) -> Sequence[ir.Value]:
+        """Add one node, or what replaces it. `version` is the opset it was written for."""
+        opset = self.judge.opset
+        if not domain:
+            if (folded := _fold(op_type, inputs, attributes)) is not None:
+                return [self.constant(folded, ir.DataType.from_numpy(folded.dtype))]
+            written = specification.schema_of("", op_type, version or opset)
+            if written is not None and written.since > opset:
+                raise inference.InvalidNodeError(
+                    f"it uses {op_type} of opset {written.since}, and the model's opset is {opset}"
+                )
+            if op_type not in specification.CONVERTED:
+                version = opset
+        if typings is None:
+            typings = inference.infer((domain, op_type, version or opset), inputs, attributes, count)
+        types = [kind for kind, _ in typings]
+        typed = self.judge.describe((domain, op_type, version), inputs, types, attributes)
+        verdict = self.judge.verdict(typed)
+        widening = self.judge.widening(typed) if verdict.legal is False else None
+
+        outputs = [
+            Value(
+                type=None if kind is None else parse_type(kind),
+                shape=None if dims is None else ir.Shape(dims),
+            )
+            for kind, dims in typings
+        ]
+        if widening is not None:
+            wide = dtypes.TO_ONNX[widening.target]
+            inputs = [
+                self.cast(value, wide, repair=True) if change and value else value
+                for value, change in zip(inputs, widening.inputs, strict=True)
+            ]
+            for value in itertools.compress(outputs, widening.outputs):
+                value.type = ir.TensorType(wide)
+        node = ir.Node(domain, op_type, inputs, attributes, outputs=outputs, version=version)
+        self.nodes.append(node)
+        if not verdict.legal:
+            node.meta[OBJECTION] = Objection(typed, verdict, widening)
+        if widening is None:
+            return outputs
+        narrow = dtypes.TO_ONNX[widening.source]
+        return [
+            self.cast(value, narrow, repair=True) if change else value
+            for value, change in zip(outputs, widening.outputs, strict=True)
+        ]
+
+    def subgraph(
+        self, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value], nodes: list[ir.Node]
+    ) -> ir.Graph:
+        """Make a graph whose names cannot clash with those of the scopes around it."""
+        for value in (*inputs, *(output for node in nodes for output in node.outputs)):
+            value.name = f"inner_{next(_NAMES)}"
+        return ir.Graph(inputs, outputs, nodes=nodes, name="body")
+
+    def prune(self, start: int, results: Iterable[ir.Value]) -> list[ir.Node]:
+        """Drop the nodes from `start` on that the results do not need, and return the others."""
+        needed = set(results)
+        kept = []
+        for node in reversed(dict.fromkeys(self.nodes[start:])):
+            inner = list(with_subgraphs([node]))
+            if needed.isdisjoint(node.outputs):
+                for dead in inner:
+                    for position in range(len(dead.inputs)):
+                        dead.replace_input_with(position, None)
+            else:
+                kept.append(node)
+                needed.update(value for each in inner for value in each.inputs if value)
+        self.nodes[start:] = kept = kept[::-1]
+        return kept
+
+
+def with_subgraphs(nodes: Iterable[ir.Node]) -> Iterable[ir.Node]:
+    """Yield each node, followed by those in its subgraphs."""
+    for node in nodes:
+        yield node
+        for attribute in node.attributes.values():
+            if attribute.type is ir.AttributeType.GRAPH:
+                yield from with_subgraphs(attribute.value)
+
+
+def _fold(
+    op_type: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, ir.Attr]
+) -> NDArray[Any] | None:
+    """Compute shapes and axes at once: a later node's rank can be inferred only from constants."""
+    if op_type == "Shape" and inputs[0] is not None and inputs[0].shape is not None:
+        start, end = (attributes[key].value if key in attributes else None for key in ("start", "end"))
+        dims = inputs[0].shape.dims[start:end]
+        return np.array(dims, np.int64) if all(type(dim) is int for dim in dims) else None
+    if op_type not in ("Reshape", "Concat", "Unsqueeze", "Gather", "Slice"):
+        return None
+    arrays = [array for value in inputs if (array := array_of(value)) is not None]
+    if len(arrays) < len(inputs) or any(
+        array.dtype != np.int64 or array.ndim > 1 or array.size > _MAX_FOLDED_SIZE
+        for array in arrays
+    ):
+        return None
+    first, *rest = arrays
+    if op_type == "Concat":
+        return np.concatenate(arrays)
+    if op_type == "Gather":
+        return np.asarray(first[rest[0]])
+    if op_type == "Slice":
+        return first[rest[0].item() : rest[1].item()] if len(rest) == 2 else None
+    if op_type == "Unsqueeze":
+        return np.expand_dims(first, tuple(rest[0].reshape(-1)))
+    return first.reshape(rest[0]) if rest[0].all() else None

@@ -1,0 +1,231 @@
+"""The onnxscript evaluator under which candidates run: it turns their calls into typed nodes."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from dispatch.proof.builder import Builder
+from dispatch.proof.inference import Typing
+from dispatch.proof.values import Value, parse_type, type_name
+from dispatch.targets.specification import Formal, schema_of
+
+_OWN_DTYPES = {"b": ir.DataType.BOOL, "i": ir.DataType.INT64, "u": ir.DataType.UINT64}
+_GRAPH = ir.AttributeType.GRAPH
+
+
+class Recorder:
+    """Records the operators that a traced function calls, and inlines scripted functions.
+
+    Attributes:
+        float_dtype: The type of a Python float that no tensor binds.
+    """
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.float_dtype = ir.DataType.FLOAT
+
+    def eval_op(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Record a call of an ONNX operator."""
+        domain, version = op.opset.domain, op.opset.version
+        schema = schema_of(domain, op.name, version)
+        given = {name: value for name, value in kwargs.items() if value is not None}
+        if schema is None:
+            inputs = [self._as_value(value, None) for value in args]
+            attributes = {name: _attribute(name, value, None) for name, value in given.items()}
+        else:
+            args = [*args, *(given.pop(item.name, None) for item in schema.inputs[len(args) :])]
+            while args and args[-1] is None:
+                args.pop()
+            inputs = self._bind_inputs(schema.inputs, args)
+            attributes = {
+                name: _attribute(name, value, schema.attributes.get(name))
+                for name, value in given.items()
+            }
+        count = 1 if schema is None else len(schema.outputs)
+        if op.name == "Split":
+            count = given.get("num_outputs") or inputs[1].shape[0]  # type: ignore[union-attr, index]
+        elif op.name == "BatchNormalization" and not given.get("training_mode"):
+            count = 1
+        outputs = self._node(domain, op.name, version, inputs, attributes, count)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def eval_function(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Inline a call of a scripted function, so that its body is typed and checked too."""
+        bound = inspect.signature(function.function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        body, given = function.function_ir, bound.arguments
+        constraints = {
+            parameter.name: parameter.type_constraint
+            for parameter in function.op_signature.params
+            if isinstance(parameter, ir.schemas.Parameter)
+        }
+        formals = [
+            Formal(name, constraint.name, frozenset(), False, True, True)
+            for name, constraint in constraints.items()
+        ]
+        inputs = self._bind_inputs(formals, [given[name] for name in constraints], function)
+        references = {name: value for name, value in given.items() if name not in constraints}
+        outputs = self._replay(body, dict(zip(body.inputs, inputs, strict=True)), references)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _bind_inputs(
+        self, formals: Sequence[Formal], args: Sequence[Any], function: Any = None
+    ) -> list[ir.Value | None]:
+        """Give each Python number the type that the tensors beside it have."""
+        paired = [(formals[min(i, len(formals) - 1)], value) for i, value in enumerate(args)]
+        bound = {
+            formal.variable: value.dtype for formal, value in paired if isinstance(value, ir.Value)
+        }
+        inputs = []
+        for formal, value in paired:
+            dtype = bound.get(formal.variable)
+            if dtype is None and len(formal.allowed) == 1:
+                dtype = parse_type(next(iter(formal.allowed))).dtype
+            if isinstance(value, list | tuple) and _takes_sequence(formal, function):
+                value = self.builder.emit("SequenceConstruct", value)[0]
+            inputs.append(self._as_value(value, dtype))
+        return inputs
+
+    def _as_value(self, value: Any, dtype: ir.DataType | None) -> ir.Value | None:
+        if value is None or isinstance(value, ir.Value):
+            return value
+        if isinstance(value, list | tuple) and any(isinstance(item, ir.Value) for item in value):
+            dtype = next(item.dtype for item in value if isinstance(item, ir.Value))
+            flat = self.builder.constant([-1], ir.DataType.INT64)
+            parts = [
+                self.builder.emit("Reshape", [self._as_value(item, dtype), flat])[0]
+                for item in value
+            ]
+            return self.builder.emit("Concat", parts, {"axis": ir.AttrInt64("axis", 0)})[0]
+        if not isinstance(value, int | float | list | tuple | np.generic | np.ndarray):
+            return self.builder.constant(value.numpy(), value.dtype)
+        array = np.asarray(value)
+        if dtype is not None:
+            return self.builder.constant(array, dtype)
+        if isinstance(value, np.ndarray):
+            return self.builder.constant(array, ir.DataType.from_numpy(array.dtype))
+        own = _OWN_DTYPES.get(array.dtype.kind if array.size else "i", self.float_dtype)
+        return self.builder.constant(array, own, weak=True)
+
+    def _node(
+        self,
+        domain: str,
+        op_type: str,
+        version: int | None,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, ir.Attr],
+        count: int,
+    ) -> Sequence[ir.Value]:
+        """Emit a node. Constants and casts go through the builder, which keeps numbers exact."""
+        builder = self.builder
+        if not domain and op_type == "Constant":
+            ((name, attribute),) = attributes.items()
+            if name == "value" and attribute.value.dtype is not ir.DataType.STRING:
+                return [builder.constant(attribute.value.numpy(), attribute.value.dtype)]
+            if name.startswith(("value_int", "value_float")):
+                dtype = ir.DataType.INT64 if "int" in name else ir.DataType.FLOAT
+                return [builder.constant(attribute.value, dtype, weak=True)]
+        elif not domain and op_type in ("Cast", "CastLike"):
+            to = inputs[1].dtype if op_type == "CastLike" else attributes["to"].value
+            if to is not None and ("saturate" not in attributes or attributes["saturate"].value):
+                return [builder.cast(inputs[0], ir.DataType(to))]
+        return builder.emit(op_type, inputs, attributes, count, domain, version)
+
+    def _replay(
+        self, body: Any, scope: dict[Any, Any], references: Mapping[str, Any]
+    ) -> list[ir.Value]:
+        for node in body:
+            inputs = [None if value is None else scope[value] for value in node.inputs]
+            given = {
+                name: references.get(item.ref_attr_name) if item.is_ref() else item.value
+                for name, item in node.attributes.items()
+            }
+            given = {name: value for name, value in given.items() if value is not None}
+            callee = node.meta.get("callee")
+            outputs: Sequence[ir.Value]
+            if hasattr(callee, "function"):
+                inner = callee.function_ir
+                defaults = {item.name: item.value for item in inner.attrs}
+                outputs = self._replay(
+                    inner, dict(zip(inner.inputs, inputs, strict=False)), defaults | given
+                )
+            elif node.op_type == "Constant" and isinstance(held := [*given.values()][0], ir.Value):
+                outputs = [held]  # A run-time value where the function declares an attribute.
+            elif any(item.type is _GRAPH for item in node.attributes.values()):
+                outputs = self._control_flow(node, inputs, given, scope, references)
+            else:
+                attributes = {
+                    name: _attribute(name, value, node.attributes[name].type)
+                    for name, value in given.items()
+                }
+                version = callee.opset.version if callee else None
+                count = len(node.outputs)
+                outputs = self._node(node.domain, node.op_type, version, inputs, attributes, count)
+            scope.update(zip(node.outputs, outputs, strict=False))
+        return [scope[value] for value in body.outputs]
+
+    def _control_flow(
+        self,
+        node: ir.Node,
+        inputs: list[Any],
+        given: dict[str, Any],
+        scope: dict[Any, Any],
+        references: Mapping[str, Any],
+    ) -> Sequence[ir.Value]:
+        builder = self.builder
+        element_types = [ir.TensorType(value.dtype) for value in inputs if value and value.dtype]
+        types = {
+            "If": [],
+            "Loop": [
+                ir.TensorType(ir.DataType.INT64),
+                ir.TensorType(ir.DataType.BOOL),
+                *(value.type for value in inputs[2:]),
+            ],
+        }.get(node.op_type, element_types)
+        attributes = {}
+        results: list[ir.Value] = []
+        for name, value in given.items():
+            if node.attributes[name].type is _GRAPH:
+                parameters = [Value(type=kind) for kind in types]
+                outer, builder.nodes = builder.nodes, []
+                try:
+                    scope.update(zip(value.inputs, parameters, strict=True))
+                    # A subgraph's outputs must be made by nodes of its own.
+                    results = [
+                        builder.emit("Identity", [result])[0]
+                        for result in self._replay(value, scope, references)
+                    ]
+                    value = builder.subgraph(parameters, results, builder.prune(0, results))
+                finally:
+                    builder.nodes = outer
+            attributes[name] = _attribute(name, value, node.attributes[name].type)
+        wrap = "seq({})" if node.op_type == "SequenceMap" else "{}"
+        typings: list[Typing] = [
+            (kind and wrap.format(kind), None)
+            for kind in map(type_name, results[node.op_type == "Loop" :])
+        ]
+        return builder.emit(node.op_type, inputs, attributes, len(typings), typings=typings)
+
+
+def _takes_sequence(formal: Formal, function: Any) -> bool:
+    if function is None:
+        return all(kind.startswith("seq(") for kind in formal.allowed)
+    allowed = function.op_signature.params_map[formal.name].type_constraint.allowed_types
+    return all(isinstance(kind, ir.SequenceType) for kind in allowed)
+
+
+def _attribute(name: str, value: Any, kind: Any) -> ir.Attr:
+    if isinstance(value, ir.Attr):
+        value = value.value
+    items = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(item, ir.Value) for item in items):
+        raise TypeError(f"the attribute `{name}` must be a constant, but it is dynamic")
+    if isinstance(value, np.ndarray):
+        value = ir.tensor(value)
+    kind = None if kind is None else ir.AttributeType(kind)
+    if kind is ir.AttributeType.FLOAT:
+        value = float(value)
+    return ir.convenience.convert_attribute(name, value, kind)

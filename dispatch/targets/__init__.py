@@ -1,0 +1,1 @@
+"""Targets say which combinations of ONNX operator, attributes and dtypes are legal."""

@@ -1,0 +1,176 @@
+"""A build of ONNX Runtime as a target: its kernel table, and what that table leaves unsaid."""
+
+import collections
+import functools
+import json
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+from dispatch import files
+from dispatch.diagnostics.rules import checked
+from dispatch.files import field
+from dispatch.targets import function_bodies, runtime
+from dispatch.targets.protocol import LEGAL, TypedNode, Verdict
+from dispatch.targets.runtime import CPU
+from dispatch.targets.specification import Schema, schema_of
+
+FORMAT = "aten-dispatch-target"
+VERSION = 1
+
+_OPEN_ENDED = 2**31 - 1
+_FLOAT16, _BFLOAT16, _FLOAT = "tensor(float16)", "tensor(bfloat16)", "tensor(float)"
+
+
+class Kernel(NamedTuple):
+    """One entry of the table. `types` is keyed by type variable, or by input or output name."""
+
+    provider: str
+    domain: str
+    op_type: str
+    first: int
+    last: int
+    types: dict[str, list[str]]
+
+    def takes(self, schema: Schema, node: TypedNode) -> bool:
+        """Apply the runtime's own rule: one entry must satisfy all of its constraints."""
+        # An open end does not reach later versions of the operator.
+        last = self.first if self.last == _OPEN_ENDED else self.last
+        if not self.first <= schema.since <= last:
+            return False
+        actual: dict[str, str] = {}
+        for formal, kind in schema.formals(node):
+            actual.setdefault(formal.variable, kind)
+            actual.setdefault(formal.name, kind)
+        return all(actual[key] in allowed for key, allowed in self.types.items() if key in actual)
+
+
+class KernelTarget:
+    """What one execution provider runs, with the CPU provider as its fallback."""
+
+    def __init__(
+        self, provider: str, runtime_version: str, max_opset: int, kernels: Iterable[Kernel] | None
+    ) -> None:
+        """Use `from_onnxruntime` or `load`. With no `kernels`, every verdict is unknown."""
+        self.provider, self.runtime_version, self.max_opset = provider, runtime_version, max_opset
+        self.kernels = None if kernels is None else sorted(kernels, key=repr)
+        self._by_operator = collections.defaultdict(list)
+        for kernel in self.kernels or ():
+            self._by_operator[kernel.domain, kernel.op_type].append(kernel)
+        self.judge = functools.lru_cache(maxsize=16384)(self._judge)
+
+    @classmethod
+    @functools.cache
+    @checked
+    def from_onnxruntime(cls, provider: str = CPU) -> Self:
+        """Ask the installed runtime. Raises an ImportError if there is none."""
+        module = runtime.require()
+        available = module.get_available_providers()
+        if provider not in available:
+            raise ValueError(
+                f"the installed ONNX Runtime has no provider {provider!r}, only "
+                f"{', '.join(available)}; run `aten-dispatch kernels` where it is installed, "
+                "and pass that file as the target"
+            )
+        kernels = None
+        if (definitions := runtime.kernel_definitions()) is not None:
+            kernels = [
+                Kernel(
+                    entry.provider,
+                    entry.domain,
+                    entry.op_name,
+                    entry.version_range[0],
+                    entry.version_range[1],
+                    {key: sorted(types) for key, types in sorted(entry.type_constraints.items())},
+                )
+                for entry in definitions
+                if entry.provider in (provider, CPU)
+            ]
+        return cls(provider, module.__version__, runtime.newest_opset(), kernels)
+
+    @classmethod
+    @checked
+    def load(cls, path: files.PathLike) -> Self:
+        """Read a file that `save` wrote. Raises a ValueError for any other."""
+        text = files.read_json_bytes(path)
+        with files.json_document(text, FORMAT, VERSION, os.fspath(path)) as document:
+            if "kernels" not in document:
+                raise ValueError('"kernels" is missing')
+            records = field(document, "kernels", list | None)
+            return cls(
+                field(document, "provider", str),
+                field(document, "runtime_version", str),
+                field(document, "max_opset", int),
+                None if records is None else map(_read_kernel, records),
+            )
+
+    def to_json(self) -> str:
+        """Render as versioned JSON."""
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "provider": self.provider,
+            "runtime_version": self.runtime_version,
+            "max_opset": self.max_opset,
+            "kernels": None if self.kernels is None else [item._asdict() for item in self.kernels],
+        }
+        return json.dumps(document, indent=1)
+
+    @checked
+    def save(self, path: files.PathLike) -> None:
+        """Write the target to a file, for use on a machine without this runtime."""
+        files.write_text(path, self.to_json() + "\n")
+
+    def _judge(self, node: TypedNode) -> Verdict:
+        if not node.domain and node.opset > self.max_opset:
+            return Verdict(False, f"ONNX Runtime loads no opset above {self.max_opset}")
+        schema = schema_of(node.domain, node.op_type, node.opset)
+        if self.kernels is None or schema is None:
+            return Verdict(None, f"ONNX Runtime's kernel table does not cover {node}")
+        providers = self._providers(schema, node)
+        if node.op_type == "Constant" or providers - {CPU}:
+            return LEGAL
+        if providers:
+            return _refused_at_run_time(node) or LEGAL
+        if _FLOAT16 in node.inputs and CPU in self._providers(schema, _in_float32(node)):
+            return LEGAL
+        body = function_bodies.expand(node)
+        if body is not None and all(self.judge(inner).legal for inner in body):
+            return LEGAL
+        return Verdict(False, f"ONNX Runtime has no kernel for {node} at opset {node.opset}")
+
+    def _providers(self, schema: Schema, node: TypedNode) -> set[str]:
+        kernels = self._by_operator.get((node.domain, node.op_type), ())
+        return {kernel.provider for kernel in kernels if kernel.takes(schema, node)}
+
+
+def _in_float32(node: TypedNode) -> TypedNode:
+    """Do what the runtime does by itself to a float16 node that has no kernel."""
+    inputs, outputs = (
+        tuple(_FLOAT if kind == _FLOAT16 else kind for kind in types)
+        for types in (node.inputs, node.outputs)
+    )
+    return node._replace(inputs=inputs, outputs=outputs)
+
+
+def _refused_at_run_time(node: TypedNode) -> Verdict | None:
+    """The CPU kernels that are listed for a type and load, yet raise when they run."""
+    reduction = dict(node.attributes).get("reduction", "none")
+    if node.op_type in ("ScatterND", "ScatterElements") and reduction != "none":
+        if node.inputs[0] in (_FLOAT16, _BFLOAT16):
+            return Verdict(False, f"ONNX Runtime cannot run {node} with reduction={reduction}")
+    elif node.op_type == "Resize" and node.inputs[1:2] == ("tensor(double)",):
+        return Verdict(False, "ONNX Runtime cannot run Resize with a float64 `roi`")
+    return None
+
+
+def _read_kernel(record: Any) -> Kernel:
+    types = field(record, "types", dict)
+    return Kernel(
+        field(record, "provider", str),
+        field(record, "domain", str),
+        field(record, "op_type", str),
+        field(record, "first", int),
+        field(record, "last", int),
+        {key: field(types, key, list, str) for key in types},
+    )
