@@ -1,0 +1,66 @@
+"""Type-correct dispatch of aten operators to ONNX functions, or the exact reason why not."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from dispatch.version import VERSION as __version__  # noqa: F401
+
+if TYPE_CHECKING:
+    from dispatch.builtin.registry import Registry
+    from dispatch.diagnostics.record import Diagnostic
+    from dispatch.diagnostics.report import DispatchError, Report
+    from dispatch.diagnostics.rules import Level, Rule
+    from dispatch.exporting.application import apply
+    from dispatch.exporting.entry_points import check, export
+    from dispatch.matching.decision import Match, MatchKind
+    from dispatch.matching.dispatcher import Dispatcher
+    from dispatch.matching.overload import Decomposition
+    from dispatch.targets.kernels import KernelTarget
+    from dispatch.targets.protocol import Target, TypedNode, Verdict
+
+__all__ = [
+    "Decomposition",
+    "Diagnostic",
+    "DispatchError",
+    "Dispatcher",
+    "KernelTarget",
+    "Level",
+    "Match",
+    "MatchKind",
+    "Registry",
+    "Report",
+    "Rule",
+    "Target",
+    "TypedNode",
+    "Verdict",
+    "apply",
+    "check",
+    "export",
+]
+
+# Names load on first use, so that `aten-dispatch --help` need not wait for torch.
+_MODULES = {
+    "builtin.registry": ["Registry"],
+    "diagnostics.record": ["Diagnostic"],
+    "diagnostics.report": ["DispatchError", "Report"],
+    "diagnostics.rules": ["Level", "Rule"],
+    "exporting.application": ["apply"],
+    "exporting.entry_points": ["check", "export"],
+    "matching.decision": ["Match", "MatchKind"],
+    "matching.dispatcher": ["Dispatcher"],
+    "matching.overload": ["Decomposition"],
+    "targets.kernels": ["KernelTarget"],
+    "targets.protocol": ["Target", "TypedNode", "Verdict"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"dispatch.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'dispatch' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -26,6 +26,7 @@ _PATHS = {
     "remove_assertions": f"{_EXPORTER}._fx_passes:remove_assertion_nodes",
     "translate": f"{_EXPORTER}._core:_exported_program_to_onnx_program",
     "tracer": f"{_EXPORTER}._core:current_tracer",
+    "rename_axes": f"{_EXPORTER}._ir_passes:rename_axis",
     "rename_inputs": f"{_EXPORTER}._ir_passes:rename_inputs",
     "rename_outputs": f"{_EXPORTER}._ir_passes:rename_outputs",
     "shape_settings": "torch.fx.experimental._config:patch",

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 from onnxscript.function_libs.torch_lib import ops, registration
 
@@ -29,7 +29,7 @@ class Registry(OverloadTable):
 
     @classmethod
     @checked
-    def from_torchlib(cls, opset: int = DEFAULT_OPSET, *, supplements: bool = True) -> Self:
+    def from_torchlib(cls, opset: int = DEFAULT_OPSET, *, supplements: bool = True) -> "Registry":
         """Return a new registry with onnxscript's functions, torch's and this package's.
 
         Args:
@@ -80,6 +80,8 @@ def _supplemented() -> Overloads:
     table = dict(_torchlib())
     for item in overloads.load().custom_overloads():
         precedence = min(item.precedence, Precedence.SUPPLEMENT)
-        supplement = dataclasses.replace(item, custom=False, precedence=precedence)
+        supplement = dataclasses.replace(
+            item, custom=False, precedence=precedence, correct=corrections.for_supplement
+        )
         table[item.operator] = (*table.get(item.operator, ()), supplement)
     return table

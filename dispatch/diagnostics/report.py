@@ -6,7 +6,7 @@ import logging
 import os
 import pathlib
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 from dispatch import files
 from dispatch.diagnostics import json_format, markdown_format, sarif_format
@@ -84,7 +84,7 @@ class Report:
 
     @classmethod
     @checked
-    def from_json(cls, text: str | bytes) -> Self:
+    def from_json(cls, text: str | bytes) -> "Report":
         """Read what `to_json` wrote. Raises a ValueError for anything else."""
         return cls(json_format.read(text))
 

@@ -1,0 +1,1 @@
+"""Whole models: capture, translation, optimisation, audit and verification."""

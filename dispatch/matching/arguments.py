@@ -82,6 +82,13 @@ def example_of(node: Node) -> Any:
     return node.meta.get("val", node.meta.get("example_value"))
 
 
+def examples_of(value: Any) -> Any:
+    """Return an FX argument, or a list of them, with fake values in place of nodes."""
+    if isinstance(value, list | tuple):
+        return [examples_of(item) for item in value]
+    return example_of(value) if type(value) is Node else value
+
+
 def describe(value: Any, depth: int = 0) -> Argument:
     """Describe an FX argument or an example value."""
     kind = type(value)

@@ -1,7 +1,7 @@
 """All candidates for one call, ranked, and the match that comes of them."""
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -90,7 +90,9 @@ class Decision:
                 return second if first.score[:-1] == second.score[:-1] else None
         return None
 
-    def refusal(self, site: Site, declined: list[Candidate]) -> Diagnostic:
+    def refusal(
+        self, site: Site, declined: list[Candidate], failures: Sequence[object] = ()
+    ) -> Diagnostic:
         """Say why no candidate takes the call, the nearest ones first."""
 
         def remoteness(candidate: Candidate) -> tuple[bool, int, int]:
@@ -99,7 +101,7 @@ class Decision:
 
         rejected = sorted(declined + self.rejected, key=remoteness)
         known = filter(self.snapshot.has, {*self.snapshot.builtin, *self.snapshot.custom})
-        return explanations.refusal(self.call, site, rejected, known)
+        return explanations.refusal(self.call, site, rejected, known, failures)
 
 
 class Match:

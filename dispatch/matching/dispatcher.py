@@ -12,7 +12,7 @@ from dispatch.diagnostics.record import Diagnostic, as_errors
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import checked
 from dispatch.matching import calls, operators
-from dispatch.matching.arguments import LIST, example_of
+from dispatch.matching.arguments import LIST, Argument, examples_of
 from dispatch.matching.cache import MATCH, MAX_UNITS, PLAIN_TYPES, Cache, step_for
 from dispatch.matching.candidates import LOSSY, Candidate
 from dispatch.matching.decision import Decision, Match
@@ -68,9 +68,11 @@ class Dispatcher:
         """
         return self._match(operator, args, kwargs, None)
 
-    def decide(self, operator: Operator, args: Any, kwargs: dict[str, Any]) -> Decision:
-        """Return all candidates for a call, ranked, without choosing one or logging anything."""
-        return self._decide(self._current_cache(), operator, args, kwargs)
+    def decide(
+        self, operator: Operator, arguments: tuple[Argument, ...], keywords: tuple[str, ...]
+    ) -> Decision:
+        """Return all candidates for a described call, ranked, without choosing or logging."""
+        return self._decide(self._current_cache(), operator, arguments, keywords)
 
     def _current_cache(self) -> Cache:
         cache, snapshot = self._cache, self.registry.snapshot
@@ -78,9 +80,9 @@ class Dispatcher:
             cache = self._cache = Cache(snapshot)
         return cache
 
-    def _decide(self, cache: Cache, operator: Operator, args: Any, kwargs: Any) -> Decision:
-        arguments = calls.describe_all(operator, args, kwargs)
-        keywords = tuple(kwargs) if operator.slots is None else ()
+    def _decide(
+        self, cache: Cache, operator: Operator, arguments: tuple[Argument, ...], keywords: Any
+    ) -> Decision:
         key = (operator.name, operator.slots is None, arguments, keywords, torch.get_default_dtype())
         decision = cache.decisions.get(key)
         if decision is None:
@@ -96,7 +98,9 @@ class Dispatcher:
         cache = self._current_cache()
         try:
             operator = operators.identify(target) if node is None else operators.of_node(node)
-            decision = self._decide(cache, operator, args, kwargs)
+            arguments = calls.describe_all(operator, args, kwargs)
+            keywords = tuple(kwargs) if operator.slots is None else ()
+            decision = self._decide(cache, operator, arguments, keywords)
         except DispatchError as error:
             site = Site.of(node) if node else Site()
             raise _refuse([site.attach(item) for item in error.diagnostics]) from None
@@ -111,8 +115,7 @@ class Dispatcher:
 
     def _choose(self, decision: Decision, args: Any, kwargs: Any, site: Site, log: bool) -> Match:
         def examples() -> list[Any]:
-            values = decision.call.operator.arrange(args, kwargs)
-            return [_example(value) for value in values]
+            return list(examples_of(decision.call.operator.arrange(args, kwargs)))
 
         declined: list[Candidate] = []
         for candidate in decision.judged(examples):
@@ -127,12 +130,6 @@ class Dispatcher:
                 report.log(match.diagnostics)
             return match
         raise _refuse([decision.refusal(site, declined)])
-
-
-def _example(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [example_of(item) if isinstance(item, Node) else item for item in value]
-    return example_of(value) if isinstance(value, Node) else value
 
 
 def _refuse(diagnostics: list[Diagnostic] | tuple[Diagnostic, ...]) -> DispatchError:

@@ -40,14 +40,19 @@ def subject(call: Call) -> str:
 
 
 def refusal(
-    call: Call, site: Site, rejected: Sequence[Candidate], known: Iterable[str]
+    call: Call,
+    site: Site,
+    rejected: Sequence[Candidate],
+    known: Iterable[str],
+    failures: Sequence[object],
 ) -> Diagnostic:
     """Say why nothing takes the call."""
+    notes = [*failures, *rejected]
     if any(candidate.reasons[0].fault is not Fault.OPSET for candidate in rejected):
         headline = f"no overload takes {subject(call)}"
-        return about(call, site, rules.NO_MATCHING_OVERLOAD, headline, rejected, stub(call))
+        return about(call, site, rules.NO_MATCHING_OVERLOAD, headline, notes, stub(call))
     near = operators.near_names(call.operator.name, known)
-    notes = [*rejected, *([f"registered under similar names: {', '.join(near)}"] if near else [])]
+    notes += [f"registered under similar names: {', '.join(near)}"] if near else []
     help = f"did you mean {near[0]}?" if near and call.operator.overload is None else stub(call)
     headline = f"no ONNX function for {subject(call)}"
     return about(call, site, rules.UNSUPPORTED_OPERATOR, headline, notes, help)

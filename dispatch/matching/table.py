@@ -65,7 +65,6 @@ class OverloadTable:
         """The ONNX opset that overloads are selected for."""
         return self.snapshot.opset
 
-    @checked
     def copy(self, opset: int | None = None) -> Self:
         """Return an independent registry with the same overloads, if wished for another opset."""
         twin = type(self)(self.opset if opset is None else opset)

@@ -144,17 +144,28 @@ class Builder:
         """Drop the nodes from `start` on that the results do not need, and return the others."""
         needed = set(results)
         kept = []
-        for node in reversed(dict.fromkeys(self.nodes[start:])):
-            inner = list(with_subgraphs([node]))
+        for node in reversed(dict.fromkeys(self.take(start))):
             if needed.isdisjoint(node.outputs):
-                for dead in inner:
-                    for position in range(len(dead.inputs)):
-                        dead.replace_input_with(position, None)
+                self.discard([node])
             else:
                 kept.append(node)
-                needed.update(value for each in inner for value in each.inputs if value)
-        self.nodes[start:] = kept = kept[::-1]
+                for inner in with_subgraphs([node]):
+                    needed.update(filter(None, inner.inputs))
+        kept.reverse()
+        self.nodes += kept
         return kept
+
+    def take(self, start: int) -> list[ir.Node]:
+        """Remove and return the nodes from `start` on."""
+        taken = self.nodes[start:]
+        del self.nodes[start:]
+        return taken
+
+    def discard(self, nodes: Iterable[ir.Node]) -> None:
+        """Detach taken nodes, so that the values they read do not count as used."""
+        for node in with_subgraphs(nodes):
+            for position in range(len(node.inputs)):
+                node.replace_input_with(position, None)
 
 
 def with_subgraphs(nodes: Iterable[ir.Node]) -> Iterable[ir.Node]:

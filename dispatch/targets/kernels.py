@@ -5,7 +5,7 @@ import functools
 import json
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from dispatch import files
 from dispatch.diagnostics.rules import checked
@@ -62,7 +62,7 @@ class KernelTarget:
     @classmethod
     @functools.cache
     @checked
-    def from_onnxruntime(cls, provider: str = CPU) -> Self:
+    def from_onnxruntime(cls, provider: str = CPU) -> "KernelTarget":
         """Ask the installed runtime. Raises an ImportError if there is none."""
         module = runtime.require()
         available = module.get_available_providers()
@@ -90,7 +90,7 @@ class KernelTarget:
 
     @classmethod
     @checked
-    def load(cls, path: files.PathLike) -> Self:
+    def load(cls, path: files.PathLike) -> "KernelTarget":
         """Read a file that `save` wrote. Raises a ValueError for any other."""
         text = files.read_json_bytes(path)
         with files.json_document(text, FORMAT, VERSION, os.fspath(path)) as document:

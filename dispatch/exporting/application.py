@@ -1,0 +1,107 @@
+"""Applies a match to ONNX values, for authors of exporters."""
+
+import collections
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from dispatch import dtypes
+from dispatch.builtin.registry import Registry
+from dispatch.diagnostics import report
+from dispatch.diagnostics.report import DispatchError, Report
+from dispatch.diagnostics.rules import checked
+from dispatch.exporting import pipeline
+from dispatch.exporting.options import Options, Repair
+from dispatch.matching import calls
+from dispatch.matching.arguments import SYMBOL, TENSOR, Argument, leaves
+from dispatch.matching.decision import Match
+from dispatch.matching.sites import Site
+from dispatch.proof import findings, results
+from dispatch.proof.builder import with_subgraphs
+from dispatch.proof.invocation import Invocation
+from dispatch.targets.selection import TargetLike
+
+
+@checked
+def apply(
+    match: Match,
+    graph: ir.Graph,
+    args: tuple[Any, ...] | list[Any],
+    kwargs: dict[str, Any] | None = None,
+    *,
+    target: TargetLike = "onnx",
+    repair: Repair = "safe",
+) -> Any:
+    """Append a match's casts and its function's nodes to a graph, and return the result.
+
+    The nodes are proven and repaired as in `export`, and the findings are logged.
+
+    Args:
+        args: The arguments that were matched, with an `ir.Value` of known type and rank in the
+            place of each tensor and symbolic number. So for `kwargs`.
+
+    Raises:
+        DispatchError: If no translation holds on the target. The graph is then unchanged.
+    """
+    call, kwargs = match.decision.call, kwargs or {}
+    operator = call.operator
+    if not callable(operator.overload):
+        raise ValueError(f"torch does not define {operator.name}, so its result is unknown")
+    registry = Registry()
+    registry.snapshot = match.decision.snapshot
+    lowering = Options.of(target, registry, repair=repair).lowering()
+    operands, fakes, nodes = operator.arrange(args, kwargs), _Fakes(), list[ir.Node]()
+    with pipeline.LOCK:
+        with fakes.mode, fakes.environment.ignore_fresh_unbacked_symbols():
+            examples = [fakes.of(*pair) for pair in zip(call.arguments, operands, strict=True)]
+            positional, named = operator.split(examples, call.keywords)
+            expected = operator.overload(*positional, **named)
+        arguments = calls.describe_all(operator, positional, named)
+        invocation = Invocation(operator, arguments, call.keywords, examples, operands, expected)
+        decision, outcome = lowering.lower(invocation.with_result_dtype(), nodes)
+    found = Report(findings.explain(lowering, invocation, decision, outcome, Site()))
+    report.log(found.diagnostics)
+    if not found.ok:
+        lowering.builder.discard(nodes)
+        raise DispatchError(found.diagnostics)
+    graph.extend(nodes)
+    for node in with_subgraphs(nodes):
+        graph.opset_imports.setdefault(node.domain, node.version or registry.opset)
+    names = {str(size): name for name, size in fakes.sizes.items()}
+    for value in results.listed(outcome.results):
+        value.shape = ir.Shape([d if type(d) is int else names.get(d.value) for d in value.shape])
+    return outcome.results
+
+
+class _Fakes:
+    """Makes the fake value that an ONNX value stands for."""
+
+    def __init__(self) -> None:
+        self.environment = ShapeEnv()
+        self.mode = FakeTensorMode(shape_env=self.environment)
+        self.sizes: dict[str, torch.SymInt] = collections.defaultdict(self._size)
+
+    def _size(self) -> torch.SymInt:
+        size = self.environment.create_unbacked_symint()
+        torch._check(size >= 0)
+        return size  # type: ignore[no-any-return]
+
+    def of(self, argument: Argument, operand: Any) -> Any:
+        if isinstance(operand, list | tuple):
+            return [self.of(*pair) for pair in zip(leaves(argument), operand, strict=True)]
+        if argument.kind not in (TENSOR, SYMBOL) and not isinstance(operand, ir.Value):
+            return operand
+        wanted = argument.dtype and dtypes.stored(argument.dtype)
+        if not isinstance(operand, ir.Value) or operand.dtype is not wanted or operand.shape is None:
+            raise TypeError(f"the match is for {argument} with a known rank, not {operand!r}")
+        if argument.kind is not TENSOR:
+            return torch.empty((), dtype=argument.dtype).item()
+        dims = [
+            dim if isinstance(dim, int) else self.sizes[dim.value] if dim.value else self._size()
+            for dim in operand.shape
+        ]
+        is_complex = argument.dtype in dtypes.REAL_PART
+        return torch.empty(dims[:-1] if is_complex else dims, dtype=argument.dtype)

@@ -1,0 +1,89 @@
+"""From a module or function to an ExportedProgram, by torch's own strategies."""
+
+import contextlib
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+from dispatch import torch_internals
+from dispatch.diagnostics import rules
+from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
+from dispatch.diagnostics.report import DispatchError
+from dispatch.diagnostics.rules import Rule
+from dispatch.matching import sites
+
+Model = torch.nn.Module | ExportedProgram | Callable[..., Any]
+
+
+def as_module(model: Callable[..., Any]) -> torch.nn.Module:
+    """Wrap a plain function, keeping the parameter names that `dynamic_shapes` refers to."""
+    if isinstance(model, torch.nn.Module):
+        return model
+
+    class Function(torch.nn.Module):
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            return model(*args, **kwargs)
+
+    # A function written in C has no signature to keep.
+    with contextlib.suppress(ValueError):
+        signature = inspect.signature(model)
+        owner = inspect.Parameter("_module", inspect.Parameter.POSITIONAL_ONLY)
+        parameters = [owner, *signature.parameters.values()]
+        Function.forward.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return Function().eval()
+
+
+def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> ExportedProgram:
+    """Capture a module. Raises a DispatchError that has torch's exception as its cause."""
+    failures = []
+    for strategy in torch_internals.get("capture_strategies"):
+        # TorchDynamo, which the later strategy uses, records every frame by itself.
+        with contextlib.nullcontext() if failures else _keeping_all_frames(module):
+            run = torch_internals.get("while_exporting")(strategy(verbose=False))
+            result = run(module, args, kwargs, shapes)
+        if result.exported_program is not None:
+            return result.exported_program  # type: ignore[no-any-return]
+        failures.append(result.exception)
+    headline = "torch.export cannot capture the model"
+    raise failure(rules.CAPTURE_FAILED, headline, failures[0]) from failures[0]
+
+
+def failure(rule: Rule, headline: str, error: BaseException) -> DispatchError:
+    """Report an exception of torch's, at the innermost line of the user's in its traceback."""
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if sites.is_users_file(frame[0])
+    ]
+    location = sites.locate(frames[-1].filename, frames[-1].lineno or 0) if frames else Location()
+    return DispatchError(
+        [Diagnostic(rule, headline, location=location, notes=(describe_exception(error),))]
+    )
+
+
+@contextlib.contextmanager
+def _keeping_all_frames(module: torch.nn.Module) -> Iterator[None]:
+    """torch records only frames called `forward`, which would blame a helper's caller."""
+
+    def adjust_tracer(*_: Any) -> None:
+        if (mode := get_proxy_mode()) is not None:
+            mode.tracer._filter_traceback_frames = _frames_of_model  # type: ignore[method-assign, assignment]
+
+    with module.register_forward_pre_hook(adjust_tracer):
+        yield
+
+
+def _frames_of_model(stack: traceback.StackSummary) -> traceback.StackSummary:
+    ours = [position for position, frame in enumerate(stack) if frame.name == "capture"]
+    start = next((position for position in ours if stack[position].filename == __file__), 0)
+    return traceback.StackSummary.from_list(
+        [
+            frame
+            for frame in stack[start:]
+            if sites.is_users_file(frame.filename)
+            or (frame.name == "forward" and frame.filename != __file__)
+        ]
+    )

@@ -1,0 +1,80 @@
+"""Lets neighbouring floating-point repairs share their casts.
+
+A repaired call ends with a cast back to the model's dtype, and the next one starts by undoing it.
+Leaving out both skips one rounding. Only casts made by repair are touched.
+"""
+
+import onnx_ir as ir
+
+from dispatch.proof.builder import REPAIR_CAST
+
+# These move elements without reading them, so a cast commutes with them.
+_MOVING = frozenset(
+    """Reshape Transpose Squeeze Unsqueeze Flatten Slice Split Concat Expand Identity Tile
+    Gather""".split()
+)
+# A last bit changes the answer of these by more than rounding.
+_DISCONTINUOUS = frozenset(
+    """Equal Less LessOrEqual Greater GreaterOrEqual Floor Ceil Round Mod Sign IsInf ArgMax ArgMin
+    TopK Unique NonZero""".split()
+)
+_LOOKAHEAD = 3
+
+
+def share(model: ir.Model) -> None:
+    """Remove the pairs of casts between repairs. The dead ones are left for a later pass."""
+    for node in list(ir.traversal.RecursiveGraphIterator(model.graph)):
+        if node.domain:
+            continue
+        if node.op_type in _MOVING:
+            _sink(node)
+        elif node.op_type == "Shape":
+            node.replace_input_with(0, _before_repair(node.inputs[0]) or node.inputs[0])
+        elif REPAIR_CAST in node.meta and (source := _before_repair(node.inputs[0])):
+            (result,) = node.outputs
+            if source.dtype is result.dtype and not result.is_graph_output():
+                if not _decides(result, _LOOKAHEAD):
+                    result.replace_all_uses_with(source)
+
+
+def _before_repair(value: ir.Value | None) -> ir.Value | None:
+    """Return the float32 value that a repair cast to another float type."""
+    producer = value and value.producer()
+    if not value or not producer or REPAIR_CAST not in producer.meta:
+        return None
+    source = producer.inputs[0]
+    if source and source.dtype is ir.DataType.FLOAT and value.dtype:
+        return source if value.dtype.is_floating_point() else None
+    return None
+
+
+def _sink(node: ir.Node) -> None:
+    """Move the casts before a node to after it."""
+    data = node.inputs if node.op_type == "Concat" else node.inputs[:1]
+    sources = [_before_repair(value) for value in data]
+    if not all(sources) or any(value.is_graph_output() for value in node.outputs):
+        return
+    assert node.graph is not None and data[0] is not None and data[0].dtype is not None
+    narrow = data[0].dtype
+    for position, source in enumerate(sources):
+        node.replace_input_with(position, source)
+    for value in node.outputs:
+        uses = tuple(value.uses())
+        value.type = ir.TensorType(ir.DataType.FLOAT)
+        result = ir.Value(name=f"{value.name}_narrow", type=ir.TensorType(narrow), shape=value.shape)
+        cast = ir.node("Cast", [value], {"to": narrow}, outputs=[result], version=node.version)
+        cast.meta[REPAIR_CAST] = True
+        node.graph.insert_after(node, cast)
+        for user, position in uses:
+            user.replace_input_with(position, result)
+
+
+def _decides(value: ir.Value, depth: int) -> bool:
+    for user in value.consumers():
+        result = user.outputs[0]
+        if user.op_type == "Cast":
+            if result.dtype and not result.dtype.is_floating_point():
+                return True
+        elif user.op_type in _DISCONTINUOUS or (depth and _decides(result, depth - 1)):
+            return True
+    return False

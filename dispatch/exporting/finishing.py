@@ -1,0 +1,58 @@
+"""Takes a translated model to its final form: one graph, at its opset, optimised and audited."""
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+from onnxscript import version_converter
+
+from dispatch.builtin.registry import TORCHLIB_OPSET
+from dispatch.diagnostics import rules
+from dispatch.diagnostics.record import Diagnostic, describe_exception
+from dispatch.exporting import audit, cast_sharing, optimising
+from dispatch.exporting.options import Options
+from dispatch.proof.inference import InvalidNodeError
+from dispatch.proof.legality import Judge
+from dispatch.targets.specification import CONVERTED
+
+
+def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic]:
+    """Change the model in place, and return what was found on the way."""
+    found = []
+    if model.functions:
+        common.InlinePass()(model)
+    _raise_opset(model, options.judge.opset)
+    cast_sharing.share(model)
+    common.RemoveUnusedNodesPass()(model)
+    if optimise:
+        try:
+            optimising.optimise(model)
+        except Exception as error:
+            notes = (describe_exception(error.__cause__ or error),)
+            found.append(Diagnostic(rules.OPTIMISER_FAILED, "the optimiser stopped", notes=notes))
+    judge = options.judge
+    if options.opset < TORCHLIB_OPSET:
+        version_converter.convert_version(model, options.opset, fallback=True)
+        judge = Judge(judge.target, options.opset)
+    # The converter leaves a model that it cannot convert as it is.
+    if model.opset_imports[""] != options.opset:
+        headline = f"onnx cannot convert the model to opset {options.opset}"
+        return [*found, Diagnostic(rules.ASSEMBLY_FAILED, headline)]
+    try:
+        found += audit.audit(model, judge, options.allowed)
+    except InvalidNodeError as error:
+        headline = "the finished model has an invalid node"
+        help = "export with optimize=False"
+        found.append(Diagnostic(rules.ASSEMBLY_FAILED, headline, notes=(str(error),), help=help))
+    common.OutputFixPass()(model)
+    common.NameFixPass()(model)
+    return found
+
+
+def _raise_opset(model: ir.Model, opset: int) -> None:
+    """Nodes are emitted for the final opset, except the few whose meaning changed on the way."""
+    nodes = list(ir.traversal.RecursiveGraphIterator(model.graph))
+    if any(node.op_type in CONVERTED and (node.version or opset) < opset for node in nodes):
+        version_converter.convert_version(model, opset, fallback=False)
+    else:
+        model.opset_imports[""] = opset
+    for node in nodes:
+        model.opset_imports.setdefault(node.domain, node.version or 1)

@@ -1,0 +1,98 @@
+"""Has torch make a program functional, decomposing the operators that nothing is registered for."""
+
+import contextlib
+import copy
+import functools
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from dispatch import torch_internals
+from dispatch.diagnostics import rules
+from dispatch.exporting import capture
+from dispatch.matching.table import Snapshot
+
+_AUTOCAST = torch.ops.higher_order.wrap_with_autocast
+
+
+def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
+    """Return a new program. Raises a DispatchError that has torch's exception as its cause."""
+    program = _with_autocast_spelled_out(program)
+    foreign = frozenset(
+        node.target
+        for module in graph_modules(program)
+        for node in module.graph.nodes
+        if getattr(node.target, "namespace", "aten") != "aten"
+    )
+    table = {
+        overload: function
+        for name, overload, function in _decompositions(foreign)
+        if not ((name in snapshot.builtin or name in snapshot.custom) and snapshot.has(name))
+    }
+    composite = {overload: table[overload] for overload in table if overload._can_decompose()}
+    first: Exception | None = None
+    # In grad mode, attention's fake strides can differ between capture and decomposition. And an
+    # operator whose decomposition fails here is better reported at its own node, with all others.
+    for mode, choice in [
+        (contextlib.nullcontext, table),
+        (torch.no_grad, table),
+        (torch.no_grad, composite),
+    ]:
+        try:
+            with mode(), torch_internals.get("shape_settings")(backed_size_oblivious=True):
+                decomposed = program.run_decompositions(dict(choice))
+        except Exception as error:
+            first = first or error
+        else:
+            torch_internals.get("remove_assertions")(decomposed.graph_module)
+            return decomposed
+    assert first is not None
+    headline = "torch cannot decompose the captured program"
+    raise capture.failure(rules.DECOMPOSITION_FAILED, headline, first) from first
+
+
+def graph_modules(program: ExportedProgram) -> list[GraphModule]:
+    """Return the program's graph, and the bodies of its control flow."""
+    return [item for item in program.graph_module.modules() if isinstance(item, GraphModule)]
+
+
+@functools.lru_cache(maxsize=8)
+def _decompositions(foreign: frozenset[object]) -> list[tuple[str, Any, Any]]:
+    """Build torch's table, which is slow. It grows only when a library defines new operators."""
+    table = torch_internals.get("decomposition_table")(set())
+    return [(overload.name(), overload, function) for overload, function in table.items()]
+
+
+def _with_autocast_spelled_out(program: ExportedProgram) -> ExportedProgram:
+    """Cast an einsum's operands as autocast would: preserving the operator skips that step."""
+    if not any(_mixed_einsums(module) for module in graph_modules(program)):
+        return program
+    program = copy.copy(program)
+    program._graph_module = copy.deepcopy(program.graph_module)
+    for module in graph_modules(program):
+        for einsum in _mixed_einsums(module):
+            graph, dtype = einsum.graph, einsum.meta["val"].dtype
+            with graph.inserting_before(einsum):
+                casts = [
+                    graph.call_function(torch.ops.aten._to_copy.default, (item,), {"dtype": dtype})
+                    for item in einsum.args[1]  # type: ignore[union-attr]
+                ]
+            for cast in casts:
+                cast.meta = dict(einsum.meta)
+            einsum.update_arg(1, casts)
+            graph.owning_module.recompile()  # type: ignore[union-attr]
+    return program
+
+
+def _mixed_einsums(module: GraphModule) -> list[Node]:
+    found: list[Any] = []
+    for region in module.graph.find_nodes(op="call_function", target=_AUTOCAST):
+        body = getattr(module, region.args[4].target).graph
+        found += body.find_nodes(op="call_function", target=torch.ops.aten.einsum.default)
+    return [
+        node
+        for node in found
+        if any(item.meta["val"].dtype is not node.meta["val"].dtype for item in node.args[1])
+    ]

@@ -1,0 +1,86 @@
+"""The steps that `export` and `check` share."""
+
+import dataclasses
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from dispatch import torch_internals
+from dispatch.diagnostics import rules
+from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
+from dispatch.diagnostics.rules import Rule
+from dispatch.exporting import capture, functional_form
+from dispatch.exporting.options import Options
+from dispatch.exporting.translation import Translation
+from dispatch.matching import sites
+from dispatch.matching.sites import Site
+
+# torch's tracing and onnxscript's evaluator keep their state in globals.
+LOCK = threading.RLock()
+
+
+@dataclasses.dataclass
+class Source:
+    """A model with its example arguments."""
+
+    model: torch.nn.Module | ExportedProgram
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    dynamic_shapes: Any
+
+    @classmethod
+    def of(
+        cls, model: capture.Model, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
+    ) -> "Source":
+        """Take arguments as loosely as `torch.onnx.export` does."""
+        args = tuple(args) if isinstance(args, tuple | list) else (args,)
+        if not isinstance(model, ExportedProgram):
+            return cls(capture.as_module(model), args, dict(kwargs or {}), dynamic_shapes)
+        if not args and not kwargs and model.example_inputs:
+            args, kwargs = model.example_inputs
+        return cls(model, args, dict(kwargs or {}), dynamic_shapes)
+
+    def captured(self) -> ExportedProgram:
+        """Return the model as a program."""
+        if isinstance(self.model, ExportedProgram):
+            return self.model
+        shapes, _ = torch_internals.get("named_dimensions")(self.dynamic_shapes)
+        return capture.capture(self.model, self.args, self.kwargs, shapes)
+
+
+def translate(
+    source: Source, options: Options, own_rules: Sequence[Rule]
+) -> tuple[torch.onnx.ONNXProgram, list[Diagnostic]]:
+    """Return the model as first translated, with a gap wherever there is an error."""
+    torch_internals.require_all()
+    program = functional_form.decompose(source.captured(), options.snapshot)
+    translation = Translation(options)
+    translated = translation.run(program)
+    found = [*translation.diagnostics, *_apply(own_rules, program)]
+    for overload in options.dispatcher.registry.custom_overloads():
+        if overload not in translation.used:
+            function = getattr(overload.function, "function", overload.function)
+            code = getattr(function, "__code__", None)
+            location = sites.locate(code.co_filename, code.co_firstlineno) if code else Location()
+            headline = f"no node uses {overload.name}, registered for {overload.operator}"
+            found.append(Diagnostic(rules.UNUSED_OVERLOAD, headline, overload.operator, (), location))
+    return translated, found
+
+
+def _apply(own_rules: Sequence[Rule], program: ExportedProgram) -> Iterator[Diagnostic]:
+    for rule in own_rules:
+        if rule.finder is None:
+            raise ValueError(f"rule {rule.code} has no finder")
+        for module in functional_form.graph_modules(program):
+            for node in module.graph.nodes:
+                try:
+                    headline = rule.finder(node) if node.op == "call_function" else None
+                except Exception as error:
+                    fault = f"the finder of {rule.code} raised {describe_exception(error)}"
+                    yield Site.of(node).attach(Diagnostic(rule, fault, level="error"))
+                    continue
+                if headline:
+                    yield Site.of(node).attach(Diagnostic(rule, str(headline)))

@@ -1,0 +1,2 @@
+from dispatch.matching.table import OverloadTable
+def load(): return OverloadTable()
