@@ -30,6 +30,9 @@ FACTORISATIONS = """
     linalg.solve linalg.solve_ex linalg.solve_triangular linalg.svd linalg.svdvals
     linalg.tensorinv linalg.tensorsolve
 """.split()
+# PyTorch does not say which of several equal elements these return the index of. The value is the
+# position of `dim` among the arguments.
+FREE_AMONG_TIES = {"sort": 1, "argsort": 1, "mode": 1, "topk": 2, "kthvalue": 2}
 FAMILIES_LEFT_OUT = ("sparse.", "to_sparse", "special.", "masked.", "signal.")
 
 
@@ -70,6 +73,7 @@ class Sample(torch.nn.Module):
             return function(*args, **kwargs)
 
         self.call = call
+        self.tie_dimension = None
 
     def forward(self, *tensors):
         return self.call(iter(tensors))
@@ -79,8 +83,15 @@ class Sample(torch.nn.Module):
         return comparison.flatten(self(*(tensor.clone() for tensor in self.inputs)))
 
 
-def pick(name, dtype, seed):
-    """Return the seed's sample and eager's results, or None if no sample has a fixed result."""
+def _drops_out(name, sample):
+    """OpInfo seeds these calls itself, so running them twice would not show their randomness."""
+    if name == "nn.functional.multi_head_attention_forward":
+        return sample.args[9] > 0 and sample.kwargs.get("training", True)
+    return sample.kwargs.get("dropout_p")
+
+
+def usable(name, dtype, seed):
+    """Yield each sample that has a fixed result, with eager's, in the seed's order."""
     info = operators()[name]
     torch.manual_seed(seed)
     samples = list(info.sample_inputs("cpu", dtypes.named(dtype), set_seed=False))
@@ -94,10 +105,30 @@ def pick(name, dtype, seed):
             expected = model.eager(0)
         except Exception:
             continue
-        is_random = sample.kwargs.get("dropout_p") or comparison.difference(model.eager(1), expected)
+        if name in FREE_AMONG_TIES and not sample.kwargs.get("stable"):
+            given = args[FREE_AMONG_TIES[name] :]
+            model.tie_dimension = sample.kwargs.get("dim", given[0] if given else -1)
+        is_random = _drops_out(name, sample) or comparison.difference(model.eager(1), expected)
         if expected and not is_random:
-            return model, expected
-    return None
+            yield model, expected
+
+
+def pick(name, dtype, seed):
+    """Return the seed's sample and eager's results, or None if no sample has a fixed result."""
+    return next(usable(name, dtype, seed), None)
+
+
+def _differs_only_among_ties(model, actual, expected):
+    dim, source = model.tie_dimension, model.inputs[0]
+    if dim is None or actual[-1].shape != expected[-1].shape:
+        return False
+    ours, eager = (
+        item[-1] if item[-1].ndim == source.ndim else item[-1].unsqueeze(dim)
+        for item in (actual, expected)
+    )
+    is_distinct = ours.sort(dim).values.diff(dim=dim).all()
+    picked = [*actual[:-1], source.gather(dim, ours)], [*expected[:-1], source.gather(dim, eager)]
+    return is_distinct and not comparison.difference(*picked)
 
 
 def judge(export, model, expected):
@@ -114,4 +145,6 @@ def judge(export, model, expected):
     except Exception as error:
         return "broken", str(error)[:400]
     found = comparison.difference(actual, expected)
+    if found and _differs_only_among_ties(model, actual, expected):
+        return "right", "ties"
     return ("broken", found) if found else ("right", "")

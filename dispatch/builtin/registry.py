@@ -67,10 +67,10 @@ def _torchlib() -> Overloads:
     for name, function, is_complex, since in _functions():
         correct = corrections.for_function(function.__name__)
         order = -len(table[name])
+        is_preferred = function.__name__ in corrections.PREFERRED
+        precedence = Precedence.SUPPLEMENT if is_preferred else Precedence.TORCHLIB
         table[name] += (
-            Overload(
-                name, function, False, Precedence.TORCHLIB, order, since, is_complex, correct=correct
-            ),
+            Overload(name, function, False, precedence, order, since, is_complex, correct=correct),
         )
     return dict(table)
 

@@ -43,6 +43,10 @@ class Decomposition:
         return self.function(*args, **kwargs)
 
 
+class NoRightTranslationError(NotImplementedError):
+    """Raised by an overload that knows the other candidates and the decomposition to be wrong."""
+
+
 class Layout(NamedTuple):
     """Which parameter takes each argument of a call.
 

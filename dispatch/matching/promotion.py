@@ -31,7 +31,7 @@ _TABLE = [
         logaddexp logaddexp2 logical_and logical_or logical_xor where isclose allclose equal
         _operator::add _operator::sub _operator::mul _operator::floordiv _operator::mod
         _operator::pow _operator::eq _operator::ne _operator::lt _operator::le _operator::gt
-        _operator::ge torch::sym_max torch::sym_min prims::add prims::sub prims::mul prims::div
+        _operator::ge _operator::lshift _operator::rshift torch::sym_max torch::sym_min prims::add prims::sub prims::mul prims::div
         prims::pow prims::remainder prims::fmod prims::eq prims::ne prims::lt prims::le prims::gt
         prims::ge prims::where""",
     ),

@@ -19,8 +19,8 @@ from dispatch.matching.calls import Call
 from dispatch.matching.candidates import Candidate
 from dispatch.matching.decision import Decision
 from dispatch.matching.dispatcher import Dispatcher
-from dispatch.matching.overload import Decomposition, Overload, Precedence
-from dispatch.proof import decomposition, operands, results
+from dispatch.matching.overload import Decomposition, NoRightTranslationError, Overload, Precedence
+from dispatch.proof import decomposition, empty_tensors, operands, results
 from dispatch.proof.builder import Builder
 from dispatch.proof.inference import InvalidNodeError
 from dispatch.proof.invocation import Invocation, is_selection
@@ -28,7 +28,6 @@ from dispatch.proof.legality import Judge
 from dispatch.proof.outcomes import Grade, Outcome
 from dispatch.proof.recorder import Recorder
 from dispatch.proof.values import array_of
-from dispatch.targets import runtime
 
 GRADES = {"off": Grade.NATIVE, "safe": Grade.SAFE, "lossy": Grade.LOSSY}
 
@@ -111,12 +110,17 @@ class Lowering:
         call = decision.call
         widens = _has_halves(call)
         tried = False
+        if not any(candidate.overload.custom for candidate in decision.viable):
+            if (known := empty_tensors.known_results(invocation)) is not None:
+                yield lambda: Outcome("a constant", results=empty_tensors.emit(self.builder, known))
         for candidate in self._candidates(decision, invocation):
             tried = True
             if widens:
                 yield functools.partial(self._call_or_widen, call, candidate, invocation)
             else:
                 yield functools.partial(self._call, call, candidate, invocation)
+            if failures[-1].is_final:
+                return
         function = decomposition.of_torch(call.operator)
         if widens and (tried or decision.rejected):
             yield lambda: self._widen(call, invocation, None, failures[0] if failures else None)
@@ -142,7 +146,7 @@ class Lowering:
         """Prefer one float32 computation, as eager's, to rounding after each repaired node."""
         builder, start = self.builder, len(self.builder.nodes)
         outcome = self._call(call, candidate, invocation)
-        if not (outcome.fault or outcome.illegal):
+        if outcome.is_final or not (outcome.fault or outcome.illegal):
             return outcome
         nodes = builder.take(start)
         wide = self._widen(call, invocation, candidate.overload, outcome)
@@ -205,6 +209,7 @@ class Lowering:
         except Exception as error:
             known = isinstance(error, _SELF_EXPLANATORY) and str(error)
             outcome.fault = known or f"it raised {describe_exception(error)}"
+            outcome.is_final = isinstance(error, NoRightTranslationError)
             return outcome
         outcome.read(builder.prune(first, results.listed(outcome.results)), invocation.expected)
         for source, target in casts:
@@ -263,8 +268,7 @@ class Lowering:
             if node not in needed or node.op == "placeholder":
                 continue
             if node.op == "get_attr":
-                tensor = runtime.as_real(getattr(traced.module, node.target))
-                values[node] = self.builder.constant(tensor.tolist(), dtypes.stored(tensor.dtype))
+                values[node] = empty_tensors.emit(self.builder, getattr(traced.module, node.target))
             elif is_selection(node):
                 values[node] = values[node.args[0]][node.args[1]]
             else:

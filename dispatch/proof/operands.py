@@ -111,7 +111,7 @@ def _prepare(
     own = argument.dtype
     if own is None:
         if argument.kind is DTYPE:
-            return dtypes.TO_ONNX[operand]
+            return dtypes.TO_ONNX.get(operand, operand)
         return str(operand) if argument.kind is SETTING else operand
     promoted = _promoted_dtype(call, *place)
     wanted = candidate.conversions.get(place, promoted)
@@ -126,6 +126,7 @@ def _prepare(
         return operand
     if wanted.is_complex:
         operand = [complex(operand).real, complex(operand).imag]
-    if promoted is not None and place[0] != call.promotion.weak:
+    is_weak = place[0] == call.promotion.weak
+    if promoted is not None and not is_weak:
         operand = builder.constant(operand, dtypes.stored(promoted)).array
-    return builder.constant(operand, dtypes.stored(wanted))
+    return builder.constant(operand, dtypes.stored(wanted), is_weak)

@@ -33,6 +33,7 @@ class Outcome:
     Attributes:
         source: Which candidate or decomposition was tried.
         candidate: The candidate, unless it was torch's decomposition.
+        is_final: Whether the fault rules out every other translation too.
         repairs: What was repaired, and why.
         computed_in: The dtype of the gravest repair.
         illegal: The nodes that the target objected to, repaired or not.
@@ -45,6 +46,7 @@ class Outcome:
     candidate: Candidate | None = None
     results: Any = None
     fault: str = ""
+    is_final: bool = False
     grade: Grade = Grade.NATIVE
     repairs: tuple[str, ...] = ()
     computed_in: torch.dtype | None = None

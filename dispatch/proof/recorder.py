@@ -1,7 +1,7 @@
 """The onnxscript evaluator under which candidates run: it turns their calls into typed nodes."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,8 @@ class Recorder:
             while args and args[-1] is None:
                 args.pop()
             inputs = self._bind_inputs(schema.inputs, args)
+            if any(map(callable, given.values())):
+                return self._control_flow(op.name, inputs, given)
             attributes = {
                 name: _attribute(name, value, schema.attributes.get(name))
                 for name, value in given.items()
@@ -77,7 +79,9 @@ class Recorder:
         """Give each Python number the type that the tensors beside it have."""
         paired = [(formals[min(i, len(formals) - 1)], value) for i, value in enumerate(args)]
         bound = {
-            formal.variable: value.dtype for formal, value in paired if isinstance(value, ir.Value)
+            formal.variable: value.dtype
+            for formal, value in paired
+            if isinstance(value, ir.Value) and formal.homogeneous
         }
         inputs = []
         for formal, value in paired:
@@ -155,7 +159,10 @@ class Recorder:
             elif node.op_type == "Constant" and isinstance(held := [*given.values()][0], ir.Value):
                 outputs = [held]  # A run-time value where the function declares an attribute.
             elif any(item.type is _GRAPH for item in node.attributes.values()):
-                outputs = self._control_flow(node, inputs, given, scope, references)
+                for name, value in given.items():
+                    if isinstance(value, ir.Graph):
+                        given[name] = self._as_callable(value, scope, references)
+                outputs = self._control_flow(node.op_type, inputs, given)
             else:
                 attributes = {
                     name: _attribute(name, value, node.attributes[name].type)
@@ -167,47 +174,50 @@ class Recorder:
             scope.update(zip(node.outputs, outputs, strict=False))
         return [scope[value] for value in body.outputs]
 
+    def _as_callable(
+        self, graph: ir.Graph, scope: dict[Any, Any], references: Mapping[str, Any]
+    ) -> Callable[..., Any]:
+        def body(*parameters: ir.Value) -> list[ir.Value]:
+            scope.update(zip(graph.inputs, parameters, strict=True))
+            return self._replay(graph, scope, references)
+
+        return body
+
     def _control_flow(
-        self,
-        node: ir.Node,
-        inputs: list[Any],
-        given: dict[str, Any],
-        scope: dict[Any, Any],
-        references: Mapping[str, Any],
+        self, op_type: str, inputs: Sequence[Any], given: Mapping[str, Any]
     ) -> Sequence[ir.Value]:
+        """Emit a node whose bodies are Python callables, by tracing each into a subgraph."""
         builder = self.builder
-        element_types = [ir.TensorType(value.dtype) for value in inputs if value and value.dtype]
-        types = {
-            "If": [],
-            "Loop": [
-                ir.TensorType(ir.DataType.INT64),
-                ir.TensorType(ir.DataType.BOOL),
-                *(value.type for value in inputs[2:]),
-            ],
-        }.get(node.op_type, element_types)
         attributes = {}
         results: list[ir.Value] = []
         for name, value in given.items():
-            if node.attributes[name].type is _GRAPH:
-                parameters = [Value(type=kind) for kind in types]
+            if callable(value):
+                parameters = _parameters(op_type, inputs)
                 outer, builder.nodes = builder.nodes, []
                 try:
-                    scope.update(zip(value.inputs, parameters, strict=True))
                     # A subgraph's outputs must be made by nodes of its own.
-                    results = [
-                        builder.emit("Identity", [result])[0]
-                        for result in self._replay(value, scope, references)
-                    ]
+                    results = [builder.emit("Identity", [item])[0] for item in value(*parameters)]
                     value = builder.subgraph(parameters, results, builder.prune(0, results))
                 finally:
                     builder.nodes = outer
-            attributes[name] = _attribute(name, value, node.attributes[name].type)
-        wrap = "seq({})" if node.op_type == "SequenceMap" else "{}"
+            attributes[name] = _attribute(name, value, None)
+        wrap = "seq({})" if op_type == "SequenceMap" else "{}"
         typings: list[Typing] = [
             (kind and wrap.format(kind), None)
-            for kind in map(type_name, results[node.op_type == "Loop" :])
+            for kind in map(type_name, results[op_type == "Loop" :])
         ]
-        return builder.emit(node.op_type, inputs, attributes, len(typings), typings=typings)
+        return builder.emit(op_type, inputs, attributes, len(typings), typings=typings)
+
+
+def _parameters(op_type: str, inputs: Sequence[Any]) -> list[Value]:
+    """Make the inputs of a control-flow node's body."""
+    if op_type == "Loop":
+        counters = (ir.DataType.INT64, ir.DataType.BOOL)
+        return [
+            *(Value(type=ir.TensorType(dtype), shape=ir.Shape([])) for dtype in counters),
+            *(Value(type=value.type) for value in inputs[2:]),
+        ]
+    return [] if op_type == "If" else [Value(type=ir.TensorType(value.dtype)) for value in inputs]
 
 
 def _takes_sequence(formal: Formal, function: Any) -> bool:

@@ -1,0 +1,83 @@
+"""Rounded division and remainders, of tensors and of symbolic sizes."""
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from dispatch import dtypes
+from dispatch.overloads.registering import emits
+from dispatch.overloads.vocabulary import FLOAT, INT64, Value, in_full_precision, op
+
+
+def _truncated(x: Value) -> Value:
+    return op.Where(x < 0, op.Ceil(x), op.Floor(x))
+
+
+def _rounds_down(rest: Value, divisor: Value) -> Value:
+    """Say where flooring differs from truncating, given the truncated division's remainder."""
+    return op.And(op.Not(op.Equal(rest, 0)), op.Xor(rest < 0, divisor < 0))
+
+
+@emits("fmod.Tensor fmod.Scalar prims::fmod", dtypes=[torch.int64])
+def fmod(self: Value, other: Value) -> Value:
+    """A runtime may take C's fmod literally, and go through float64."""
+    return self - op.Div(self, other) * other
+
+
+@emits("_operator::mod")
+@emits("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", dtypes=dtypes.FLOATS)
+def remainder(self: Value, other: Value) -> Value:
+    if self.dtype.is_integer():
+        return op.Mod(self, other)
+    rest = op.Mod(self, other, fmod=1)
+    return op.Where(_rounds_down(rest, other), rest + other, rest)
+
+
+@in_full_precision
+def _floor_floats(self: Value, other: Value) -> Value:
+    """1.0 // 0.1 is 9, although the rounded quotient is 10."""
+    rest = op.Mod(self, other, fmod=1)
+    quotient = op.Round((self - rest) / other) - op.CastLike(_rounds_down(rest, other), self)
+    return op.Where(op.Equal(other, 0), self / other, quotient)
+
+
+def _has_sign(a: int | float, b: int | float) -> bool:
+    is_float = any(isinstance(item, float | torch.SymFloat) for item in (a, b))
+    return is_float or not (statically_known_true(a >= 0) and statically_known_true(b >= 0))
+
+
+@emits("_operator::floordiv", when=_has_sign)
+@emits("floor_divide floor_divide.Scalar", dtypes=dtypes.FLOATS)
+def floor_divide(self: Value, other: Value) -> Value:
+    if not self.dtype.is_integer():
+        return _floor_floats(self, other)
+    quotient = op.Div(self, other)
+    return quotient - op.CastLike(_rounds_down(self - quotient * other, other), self)
+
+
+@emits("div.Tensor_mode div.Scalar_mode", when=lambda rounding_mode: rounding_mode is not None)
+def divide_rounded(self: Value, other: Value, rounding_mode: str) -> Value:
+    if rounding_mode == "floor":
+        return floor_divide(self, other)
+    if self.dtype.is_integer():
+        return op.Div(self, other)
+    if self.dtype.bitwidth >= FLOAT.bitwidth:
+        return _truncated(self / other)
+    quotient = op.Cast(self, to=FLOAT) / op.Cast(other, to=FLOAT)
+    # Eager rounds the quotient to half precision first, unless the divisor is a single number.
+    if any(size != 1 for size in other.shape):
+        quotient = op.Cast(op.CastLike(quotient, self), to=FLOAT)
+    return op.CastLike(_truncated(quotient), self)
+
+
+@emits("gcd prims::gcd")
+def gcd(self: Value, other: Value) -> Value:
+    """Euclid's algorithm, until every element is done."""
+
+    def step(_: Value, __: Value, first: Value, second: Value) -> tuple[Value, ...]:
+        is_done = op.Equal(second, 0)
+        rest = op.Mod(first, op.Where(is_done, 1, second))
+        return op.ReduceMax(rest, keepdims=0) > 0, op.Where(is_done, first, second), rest
+
+    first, second = (op.Abs(op.Cast(item, to=INT64)) for item in (self, other))
+    result, _ = op.Loop(None, True, first + second * 0, second + first * 0, body=step)
+    return op.CastLike(result, self)

@@ -1,0 +1,130 @@
+"""Sorting, searching and order statistics. NaN sorts last, and ties keep their order."""
+
+import math
+from typing import Any
+
+import torch
+
+from dispatch import dtypes
+from dispatch.overloads.registering import composes, emits
+from dispatch.overloads.vocabulary import INT32, INT64, Tensor, Value, op, positions, size_of
+
+# A dynamic size is searched in this many steps, which is enough for 10 ** 12 elements.
+_DYNAMIC_STEPS = 40
+
+
+@emits("sort.stable")
+@emits("sort", dtypes=dtypes.FLOATS)
+def sort(self: Value, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
+    if not len(self.shape):
+        return self, 0
+
+    def ordered(keys: Value) -> Any:
+        return op.TopK(keys, size_of(self, dim), axis=dim, largest=descending, sorted=True)
+
+    if not self.dtype.is_floating_point():
+        return ordered(self)
+    # TopK is stable, so sorting again by whether an element is NaN keeps the rest in order.
+    _, order = ordered(op.Where(op.IsNaN(self), math.inf, self))
+    _, again = ordered(op.GatherElements(op.Cast(op.IsNaN(self), to=INT32), order, axis=dim))
+    order = op.GatherElements(order, again, axis=dim)
+    return op.GatherElements(self, order, axis=dim), order
+
+
+def _ranked(x: Tensor, dim: int, keepdim: bool, choose: Any) -> list[Tensor]:
+    """Return the value and position of the element whose rank `choose` reads off the sorted."""
+    if not x.ndim:
+        return [item[0] for item in _ranked(x[None], 0, True, choose)]
+    values, order = x.sort(dim=dim, stable=True)
+    rank = choose(values)
+    found = [item.gather(dim, rank) for item in (values, order)]
+    return found if keepdim else [item.squeeze(dim) for item in found]
+
+
+def _count_numbers(x: Tensor, dim: int) -> Tensor:
+    return (~x.isnan()).sum(dim, keepdim=True)
+
+
+@composes("kthvalue")
+def kthvalue(self: Tensor, k: int, dim: int, keepdim: bool) -> list[Tensor]:
+    def choose(values: Tensor) -> Tensor:
+        return torch.full_like(values.narrow(dim, 0, 1), k - 1, dtype=torch.int64)
+
+    return _ranked(self, dim, keepdim, choose)
+
+
+@composes("median.dim")
+def median(self: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    def choose(values: Tensor) -> Tensor:
+        numbers = _count_numbers(values, dim)
+        return torch.where(numbers < values.shape[dim], numbers, (numbers - 1) // 2)
+
+    return _ranked(self, dim, keepdim, choose)
+
+
+@composes("nanmedian.dim")
+def nanmedian(self: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    return _ranked(self, dim, keepdim, lambda x: (_count_numbers(x, dim) - 1).clamp_min(0) // 2)
+
+
+@composes("median")
+def median_of_all(self: Tensor) -> Tensor:
+    return median(self.reshape(-1), 0, False)[0]
+
+
+@composes("nanmedian")
+def nanmedian_of_all(self: Tensor) -> Tensor:
+    return nanmedian(self.reshape(-1), 0, False)[0]
+
+
+@composes("mode")
+def mode(self: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    def choose(values: Tensor) -> Tensor:
+        index = positions(values, dim)
+        run_start = torch.where(values != values.roll(1, dim), index, 0).cummax(dim).values
+        return (index - run_start).argmax(dim, keepdim=True)
+
+    return _ranked(self, dim, keepdim, choose)
+
+
+@emits("searchsorted.Tensor searchsorted.Scalar")
+def searchsorted(
+    sorted_sequence: Value,
+    self: Value,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Value = None,
+) -> Value:
+    """A binary search that settles one bit of every answer in each step."""
+    sequence, known = sorted_sequence, sorted_sequence.shape[-1]
+    if sorter is not None:
+        sequence = op.GatherElements(sequence, sorter, axis=-1)
+    gather = op.Gather if len(sequence.shape) == 1 else op.GatherElements
+    length = op.Squeeze(size_of(sequence, -1))
+    # With one element in front, a count is also the index of the last element counted.
+    sequence = op.Pad(sequence, [1, 0], None, [-1])
+    lies_after = op.Greater if right or side == "right" else op.GreaterOrEqual
+    count = op.Expand(0, op.Shape(self))
+    for bit in reversed(range(known.bit_length() if type(known) is int else _DYNAMIC_STEPS)):
+        probe = op.Min(count + 2**bit, length)
+        count = op.Where(lies_after(gather(sequence, probe, axis=-1), self), count, probe)
+    return op.Cast(count, to=INT32 if out_int32 else INT64)
+
+
+@emits("bucketize.Tensor bucketize.Scalar")
+def bucketize(self: Value, boundaries: Value, *, out_int32: bool, right: bool) -> Value:
+    return searchsorted(boundaries, self, out_int32=out_int32, right=right)
+
+
+@emits("unique_consecutive", when=lambda dim: dim is None)
+def unique_consecutive(self: Value, return_inverse: bool, return_counts: bool, dim: None) -> Any:
+    flat = op.Reshape(self, [-1])
+    changes = op.Not(op.Equal(op.Slice(flat, [1], op.Shape(flat)), op.Slice(flat, [0], [-1])))
+    is_first = op.Slice(op.Concat([True], changes, axis=0), [0], op.Shape(flat))
+    starts = op.Reshape(op.NonZero(is_first), [-1])
+    ends = op.Slice(op.Concat(starts, op.Shape(flat), axis=0), [1], op.Shape(starts) + 1)
+    inverse = op.CumSum(op.Cast(is_first, to=INT64), 0) - 1
+    inverse = op.Reshape(inverse, op.Shape(self), allowzero=True)
+    return op.Gather(flat, starts), inverse, ends - starts

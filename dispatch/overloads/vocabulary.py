@@ -1,0 +1,83 @@
+"""What the overloads are written with."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import onnx_ir as ir
+import torch
+from onnxscript import opset18
+
+# A traced ONNX value. It has Python's arithmetic operators, which its static type lacks.
+Value = Any
+Tensor = torch.Tensor
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+op: Any = opset18
+aten: Any = torch.ops.aten
+
+BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64
+FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
+HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+FLOAT64 = [torch.float64]
+
+
+def in_full_precision(function: Function) -> Function:
+    """Compute half floats in float32, as eager does, and round once at the end."""
+
+    @functools.wraps(function)
+    def widened(*args: Any, **kwargs: Any) -> Value:
+        dtype = next(item.dtype for item in args if isinstance(item, ir.Value))
+        wide = FLOAT if dtype in HALVES else dtype
+        args = tuple(
+            op.Cast(item, to=wide) if isinstance(item, ir.Value) and item.dtype is dtype else item
+            for item in args
+        )
+        return op.Cast(function(*args, **kwargs), to=dtype)
+
+    return cast(Function, widened)
+
+
+def is_infinite(x: Value) -> Value:
+    """IsInf takes no half floats before opset 20."""
+    return op.Equal(op.Abs(x), float("inf"))
+
+
+def has_sign_bit(x: Value) -> Value:
+    """Tell -0.0 from 0.0, which only a division can. ONNX cannot read the sign of a NaN."""
+    return op.Or(x < 0, op.Div(1, x) < 0)
+
+
+def with_sign_of(magnitude: Value, x: Value) -> Value:
+    """Multiply rather than select: ONNX Runtime's Where turns -0.0 into 0.0."""
+    return magnitude * (1 - 2 * op.CastLike(has_sign_bit(x), magnitude))
+
+
+def size_of(x: Value, dim: int) -> Value:
+    """Return one dimension as a tensor of one element."""
+    dim %= len(x.shape)
+    return op.Shape(x, start=dim, end=dim + 1)
+
+
+def moved_last(x: Value, *dims: int) -> Value:
+    """Transpose, so that these dimensions come last."""
+    last = [dim % len(x.shape) for dim in dims]
+    return op.Transpose(x, perm=[*(i for i in range(len(x.shape)) if i not in last), *last])
+
+
+def is_static(*sizes: Any) -> bool:
+    """Say whether no size is symbolic."""
+    return all(type(size) is int for size in sizes)
+
+
+def as_tensor(value: Any, like: Tensor) -> Tensor:
+    """Return a number as a tensor in another's dtype."""
+    if isinstance(value, Tensor):
+        return value
+    return torch.scalar_tensor(value, dtype=like.dtype, device=like.device)
+
+
+def positions(x: Tensor, dim: int) -> Tensor:
+    """Return each element's index along one dimension, in a shape that broadcasts to `x`."""
+    trailing = x.ndim - 1 - dim % x.ndim
+    return torch.arange(x.shape[dim], device=x.device)[(..., *[None] * trailing)]

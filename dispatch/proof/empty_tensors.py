@@ -1,0 +1,63 @@
+"""Calls whose results are known at export, because no element goes in or none comes out.
+
+ONNX functions and kernels are least reliable on empty tensors, and a constant needs neither.
+"""
+
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+
+from dispatch import dtypes
+from dispatch.proof import results
+from dispatch.proof.builder import Builder
+from dispatch.proof.decomposition import TRACED
+from dispatch.proof.invocation import Invocation
+from dispatch.targets import runtime
+
+_MAX_ELEMENTS = 1024
+
+
+def known_results(invocation: Invocation) -> Any:
+    """Return the call's real results, or None if they depend on the model's inputs."""
+    operator, expected = invocation.operator, results.listed(invocation.expected)
+    first = invocation.examples[0] if invocation.examples else None
+    if not any(map(_is_empty, [*expected, *results.listed(first)])):
+        return None
+    if not operator.name.startswith(("aten::", "prims::")) or not all(map(_is_static, expected)):
+        return None
+    if all(map(_is_empty, expected)):
+        return _pytree.tree_map(_real, invocation.expected)
+    given = [item for item in _pytree.tree_leaves(invocation.examples) if isinstance(item, TRACED)]
+    is_random = torch.Tag.nondeterministic_seeded in operator.overload.tags
+    if is_random or not all(map(_is_empty, given)) or sum(map(torch.numel, expected)) > _MAX_ELEMENTS:
+        return None
+    examples = _pytree.tree_map_only(torch.Tensor, _real, invocation.examples)
+    args, kwargs = operator.split(examples, invocation.keywords)
+    if "device" in kwargs:
+        kwargs["device"] = "cpu"
+    try:
+        return operator.overload(*args, **kwargs)
+    except (RuntimeError, IndexError):
+        return None
+
+
+def emit(builder: Builder, known: Any) -> Any:
+    """Return real tensors as constants."""
+    if isinstance(known, list | tuple):
+        return [emit(builder, item) for item in known]
+    real = runtime.as_real(known)
+    exact = real.double() if real.is_floating_point() else real
+    return builder.constant(exact.numpy(), dtypes.stored(known.dtype))
+
+
+def _is_static(example: Any) -> bool:
+    return isinstance(example, torch.Tensor) and all(type(size) is int for size in example.shape)
+
+
+def _is_empty(example: Any) -> bool:
+    return _is_static(example) and not example.numel()
+
+
+def _real(example: torch.Tensor) -> torch.Tensor:
+    return torch.empty(example.shape, dtype=example.dtype, device="cpu")
