@@ -1,7 +1,8 @@
 """Runs torch's translation of a program, with our lowering in the place of its dispatcher."""
 
+import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -20,6 +21,7 @@ from dispatch.matching.overload import Overload
 from dispatch.matching.sites import Site
 from dispatch.proof import findings, results
 from dispatch.proof.invocation import Invocation
+from dispatch.proof.lowering import Lowering
 
 
 class _Entry(NamedTuple):
@@ -42,82 +44,69 @@ class Translation:
         self.diagnostics: list[Diagnostic] = []
         self.used: set[Overload] = set()
         self._options = options
+        self._calls: dict[Node, tuple[Any, Any, Any]] = {}
         self._overwritten: list[tuple[ir.Value, Any]] = []
 
     def run(self, program: ExportedProgram) -> torch.onnx.ONNXProgram:
         """Translate every graph of a functional program, which is left as it was."""
-        targets: dict[Node, Any] = {}
-        for module in functional_form.graph_modules(program):
-            targets |= self._retarget(module.graph)
         try:
+            for module in functional_form.graph_modules(program):
+                self._take_over(module.graph)
             translated = torch_internals.get("translate")(program, registry=self)
         except Exception as error:
             headline = "torch cannot assemble the translated nodes"
-            cause = error.__cause__ or error
-            problem = capture.failure(rules.ASSEMBLY_FAILED, headline, cause.__cause__ or cause)
+            problem = capture.failure(rules.ASSEMBLY_FAILED, headline, error.__cause__ or error)
             raise DispatchError([*self.diagnostics, *problem.diagnostics]) from error
         finally:
-            for node, target in targets.items():
-                node.target = target
-        self._restore()
+            for node in list(self._calls):
+                self._give_back(node)
+        self._restore_types()
         return translated  # type: ignore[no-any-return]
 
     def get_decomps(self, target: Callable[..., Any]) -> list[_Entry]:
         """Answer torch's dispatcher: each node's target is its own translation."""
         return [_Entry(target, False), _Entry(target, True)]
 
-    def _retarget(self, graph: torch.fx.Graph) -> dict[Node, Any]:
+    def _take_over(self, graph: torch.fx.Graph) -> None:
+        """Make each node a call of `_translate` on the values of the nodes that it reads."""
         lowering = self._options.lowering()
-        originals = {}
-
-        def translator(node: Node, target: Any) -> Callable[..., Any]:
-            def translate(*args: Any, **kwargs: Any) -> Any:
-                node.target = target
-                self._restore()
-                values = dict(_pairs([node.args, [*node.kwargs.values()]], [args, kwargs.values()]))
-                try:
-                    invocation = Invocation.of(node, values.__getitem__)
-                    decision, outcome = lowering.lower(invocation, torch_internals.get("tracer").nodes)
-                except DispatchError as error:
-                    self.diagnostics += map(Site.of(node).attach, error.diagnostics)
-                    return results.stand_in(example_of(node))
-                if not findings.is_plain(decision, outcome):
-                    site = Site.of(node)
-                    self.diagnostics += findings.explain(lowering, invocation, decision, outcome, site)
-                for attempt in (outcome, *outcome.failures):
-                    self.used.update(item for item in attempt.overloads if item.custom)
-                self._protect(outcome.results, invocation.expected)
-                return outcome.results
-
-            return translate
-
         for node in graph.nodes:
             # torch itself picks results apart, and copies the operators of `torch.onnx.ops`.
             is_torchs = node.target is operator.getitem
             is_torchs |= getattr(node.target, "namespace", "") == "onnx"
-            if node.op == "call_function" and not is_torchs:
-                originals[node] = node.target
-                node.target = translator(node, node.target)
-        return originals
+            if node.op == "call_function" and not is_torchs and node not in self._calls:
+                self._calls[node] = node.target, node._args, node._kwargs
+                node.target = functools.partial(self._translate, lowering, node)
+                node._args, node._kwargs = tuple(node.all_input_nodes), {}
 
-    def _protect(self, values: Any, expected: Any) -> None:
-        """torch will drop a complex result's last axis, and call a Python float a float32."""
-        for value, example in zip(results.listed(values), results.listed(expected), strict=True):
-            if not isinstance(example, torch.Tensor | torch.SymInt) or (
-                isinstance(example, torch.Tensor) and example.is_complex()
-            ):
+    def _give_back(self, node: Node) -> None:
+        node.target, node._args, node._kwargs = self._calls.pop(node)
+
+    def _translate(self, lowering: Lowering, node: Node, *inputs: Any) -> Any:
+        values = dict(zip(node.all_input_nodes, inputs, strict=True))
+        self._give_back(node)
+        self._restore_types()
+        for source, value in values.items():
+            if source.op == "placeholder" and type(example_of(source)) is torch.SymFloat:
+                value.dtype = ir.DataType.DOUBLE
+        try:
+            invocation = Invocation.of(node, values.__getitem__)
+            decision, outcome = lowering.lower(invocation, torch_internals.get("tracer").nodes)
+        except DispatchError as error:
+            self.diagnostics += map(Site.of(node).attach, error.diagnostics)
+            return results.stand_in(example_of(node))
+        if not findings.is_plain(decision, outcome):
+            site = Site.of(node)
+            self.diagnostics += findings.explain(lowering, invocation, decision, outcome, site)
+        for attempt in (outcome, *outcome.failures):
+            self.used.update(item for item in attempt.overloads if item.custom)
+        pairs = map(results.listed, (outcome.results, invocation.expected))
+        for value, example in zip(*pairs, strict=True):
+            if example.is_complex() if torch.is_tensor(example) else example is not None:
                 self._overwritten.append((value, example))
+        return outcome.results
 
-    def _restore(self) -> None:
+    def _restore_types(self) -> None:
+        """torch drops a complex result's last axis, and calls a Python float a float32."""
         while self._overwritten:
             results.annotate(*self._overwritten.pop())
-
-
-def _pairs(fx_arguments: Any, converted: Any) -> Iterator[tuple[Node, Any]]:
-    for argument, value in zip(fx_arguments, converted, strict=True):
-        if type(argument) is Node:
-            if argument.op == "placeholder" and type(example_of(argument)) is torch.SymFloat:
-                value.dtype = ir.DataType.DOUBLE
-            yield argument, value
-        elif isinstance(argument, list | tuple):
-            yield from _pairs(argument, value)

@@ -56,6 +56,13 @@ def index_put_with_masks(
     return op.Where(op.Unsqueeze(mask, list(trailing)) if trailing else mask, values, self)
 
 
+@composes("_index_put_impl")
+def index_put_unchecked(
+    self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool, unsafe: bool
+) -> Any:
+    return aten.index_put(self, indices, values, accumulate)
+
+
 @emits("masked_select")
 def masked_select(self: Value, mask: Value) -> Value:
     self = op.Expand(self, op.Shape(mask))

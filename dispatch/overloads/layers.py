@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+from onnxscript.function_libs.torch_lib.ops import core
 
 from dispatch.overloads.registering import adapts, composes, decomposed, emits
 from dispatch.overloads.vocabulary import (
@@ -68,7 +69,9 @@ adapts(
 )(decomposed)
 adapts(
     "cross_entropy_loss",
-    when=lambda target, label_smoothing: label_smoothing or target.is_floating_point(),
+    when=lambda self, target, label_smoothing: (
+        label_smoothing or target.is_floating_point() or self.ndim == 1
+    ),
 )(decomposed)
 # With beta=0, eager ignores the addend even where it is NaN.
 adapts("addmm addmv addr baddbmm", when=lambda beta: beta == 0)(decomposed)
@@ -122,3 +125,6 @@ def distances(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Any
 def pair_distances(self: Tensor, p: float) -> Any:
     first, second = torch.triu_indices(self.shape[0], self.shape[0], 1, device=self.device)
     return torch.linalg.vector_norm(self[first] - self[second], p, dim=-1)
+
+
+emits("grid_sampler_3d")(core.aten_grid_sampler)

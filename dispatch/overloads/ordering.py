@@ -7,7 +7,7 @@ import torch
 
 from dispatch import dtypes
 from dispatch.overloads.registering import composes, emits
-from dispatch.overloads.vocabulary import INT32, INT64, Tensor, Value, op, positions, size_of
+from dispatch.overloads.vocabulary import INT32, INT64, Tensor, Value, moved_last, op, positions, size_of
 
 # A dynamic size is searched in this many steps, which is enough for 10 ** 12 elements.
 _DYNAMIC_STEPS = 40
@@ -118,13 +118,24 @@ def bucketize(self: Value, boundaries: Value, *, out_int32: bool, right: bool) -
     return searchsorted(boundaries, self, out_int32=out_int32, right=right)
 
 
-@emits("unique_consecutive", when=lambda dim: dim is None)
-def unique_consecutive(self: Value, return_inverse: bool, return_counts: bool, dim: None) -> Any:
-    flat = op.Reshape(self, [-1])
-    changes = op.Not(op.Equal(op.Slice(flat, [1], op.Shape(flat)), op.Slice(flat, [0], [-1])))
-    is_first = op.Slice(op.Concat([True], changes, axis=0), [0], op.Shape(flat))
+@emits("unique_consecutive")
+def unique_consecutive(
+    self: Value, return_inverse: bool, return_counts: bool, dim: int | None
+) -> Any:
+    x, axis = (op.Reshape(self, [-1]), 0) if dim is None else (self, dim)
+    rows = op.Flatten(moved_last(x, axis), axis=-1)
+    count = op.Shape(rows, start=1)
+    same = op.Equal(op.Slice(rows, [1], count, [1]), op.Slice(rows, [0], [-1], [1]))
+    changes = op.ReduceMin(op.Cast(same, to=INT32), [0], keepdims=0) < 1
+    is_first = op.Slice(op.Concat([True], changes, axis=0), [0], count)
     starts = op.Reshape(op.NonZero(is_first), [-1])
-    ends = op.Slice(op.Concat(starts, op.Shape(flat), axis=0), [1], op.Shape(starts) + 1)
+    ends = op.Slice(op.Concat(starts, count, axis=0), [1], op.Shape(starts) + 1)
     inverse = op.CumSum(op.Cast(is_first, to=INT64), 0) - 1
-    inverse = op.Reshape(inverse, op.Shape(self), allowzero=True)
-    return op.Gather(flat, starts), inverse, ends - starts
+    if dim is None:
+        inverse = op.Reshape(inverse, op.Shape(self), allowzero=True)
+    nothing = op.Slice(starts, [0], [0])
+    return (
+        op.Gather(x, starts, axis=axis),
+        inverse if return_inverse else nothing,
+        ends - starts if return_counts else nothing,
+    )

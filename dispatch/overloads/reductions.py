@@ -8,7 +8,7 @@ import torch
 
 from dispatch import dtypes
 from dispatch.overloads.registering import adapts, composes, decomposed, emits
-from dispatch.overloads.vocabulary import INT32, Tensor, Value, op
+from dispatch.overloads.vocabulary import INT32, Tensor, Value, as_tensor, op
 
 
 def _has_nan(x: Value, axes: Sequence[int] | None, keepdim: bool) -> Value:
@@ -82,3 +82,13 @@ def variance(inp: Tensor, dims: Sequence[int] | None, correction: float | None, 
 adapts("linalg_vector_norm", when=lambda self, dim, keepdim: self.ndim and keepdim and not dim)(
     decomposed
 )
+
+
+@composes("histc")
+def histc(self: Tensor, bins: int, min: float, max: float) -> Tensor:
+    x = self.reshape(-1).to(torch.promote_types(self.dtype, torch.float32))
+    low, high = (x.min(), x.max()) if min == max else (as_tensor(min, x), as_tensor(max, x))
+    low, high = low - (low == high).to(x.dtype), high + (low == high).to(x.dtype)
+    inside = (x >= low) & (x <= high)
+    places = torch.where(inside, (x - low) * bins / (high - low), 0).long().clamp_max(bins - 1)
+    return x.new_zeros(bins).scatter_add(0, places, inside.to(x.dtype)).to(self.dtype)

@@ -1,0 +1,1 @@
+"""The `aten-dispatch` command."""

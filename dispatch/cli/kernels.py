@@ -1,0 +1,17 @@
+"""`aten-dispatch kernels`."""
+
+import argparse
+
+from dispatch.cli.main import CLEAN
+from dispatch.cli.output import Output
+from dispatch.targets import selection
+from dispatch.targets.kernels import KernelTarget
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Write a target file."""
+    destination, target = Output(arguments, arguments.output), selection.select(arguments.target)
+    if not isinstance(target, KernelTarget):
+        raise ValueError(f"the target {arguments.target} has no kernels; use onnxruntime")
+    destination.write(target.to_json())
+    return CLEAN

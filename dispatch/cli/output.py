@@ -1,0 +1,102 @@
+"""Where a command's result goes, and how tables and progress look."""
+
+import argparse
+import io
+import json
+import os
+import pathlib
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from dispatch import files
+from dispatch.diagnostics import markdown_format
+from dispatch.diagnostics.record import printable
+from dispatch.diagnostics.report import FORMATS, Report
+
+Item = TypeVar("Item")
+
+_SUFFIXES = {suffix: name for name, suffix in FORMATS.items()} | {".html": "html"}
+_STYLES = {
+    "native": "green",
+    "repaired": "blue",
+    "lossy": "yellow",
+    "unsupported": "red",
+    "unknown": "dim",
+}
+_UNLIMITED_WIDTH = 10_000
+
+
+class Table(NamedTuple):
+    """Rows of text under a title."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class Output:
+    """A destination and a format. Making one checks the destination, before any long work."""
+
+    def __init__(self, arguments: argparse.Namespace, path: str | None) -> None:
+        self.path = path
+        if path is not None:
+            files.check_destination(path)
+        by_suffix = _SUFFIXES.get(pathlib.Path(path or "").suffix.lower())
+        default = by_suffix if by_suffix in arguments.formats else arguments.formats[0]
+        self.format: str = arguments.format or default
+        self._is_terminal = path is None and sys.stdout.isatty()
+        self._has_colour = self._is_terminal and not os.environ.get("NO_COLOR")
+
+    def write(self, text: str) -> None:
+        """Write the whole result."""
+        if self.path is None:
+            encoding = sys.stdout.encoding or "utf-8"
+            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        else:
+            files.write_text(self.path, text + "\n")
+
+    def report(self, report: Report) -> None:
+        """Write diagnostics."""
+        is_text = self.format == "text"
+        self.write(report.to_text(self._has_colour) if is_text else report.render(self.format))
+
+    def tables(self, document: Any, *parts: Table | str) -> None:
+        """Write the document as JSON, or else the tables and the paragraphs between them."""
+        if self.format == "json":
+            self.write(json.dumps(document, indent=1))
+        else:
+            render = self._markdown if self.format == "markdown" else self._text
+            self.write("\n\n".join(map(render, parts)))
+
+    def _markdown(self, part: Table | str) -> str:
+        if isinstance(part, str):
+            return "\n\n".join(map(markdown_format.code_span, part.splitlines()))
+        title = markdown_format.code_span(part.title)
+        rows = [[markdown_format.code_span(cell) for cell in row] for row in part.rows]
+        return f"### {title}\n\n{markdown_format.table(part.columns, rows)}"
+
+    def _text(self, part: Table | str) -> str:
+        if isinstance(part, str):
+            return "\n".join(map(printable, part.splitlines()))
+        table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for column in part.columns:
+            table.add_column(column, overflow="fold")
+        for row in part.rows:
+            table.add_row(*(Text(printable(cell), _STYLES.get(cell, "")) for cell in row))
+        buffer = io.StringIO()
+        width = Console().width if self._is_terminal else _UNLIMITED_WIDTH
+        Console(file=buffer, width=width, force_terminal=self._has_colour).print(table)
+        return "\n".join([printable(part.title), *map(str.rstrip, buffer.getvalue().splitlines())])
+
+
+def tracked(items: Sequence[Item], activity: str) -> Iterable[Item]:
+    """Show a progress bar on stderr, if that is a terminal."""
+    if not sys.stderr.isatty():
+        return items
+    return progress.track(items, activity, console=Console(stderr=True), transient=True)

@@ -1,0 +1,96 @@
+"""Proves one example call for a target, and says in a word how well it is supported."""
+
+import enum
+import warnings
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils import _pytree
+
+from dispatch.coverage.literals import TensorSpec
+from dispatch.diagnostics.record import Diagnostic, Level, describe_exception
+from dispatch.diagnostics.report import DispatchError
+from dispatch.exporting.options import Options
+from dispatch.matching import calls
+from dispatch.matching.operators import Operator
+from dispatch.matching.sites import Site
+from dispatch.proof import findings, results
+from dispatch.proof.invocation import Invocation
+from dispatch.proof.outcomes import Grade
+
+
+class Status(enum.StrEnum):
+    """How a call would be exported."""
+
+    NATIVE = "native"
+    REPAIRED = "repaired"
+    DECOMPOSABLE = "decomposable"
+    LOSSY = "lossy"
+    UNSUPPORTED = "unsupported"
+    UNKNOWN = "unknown"
+    BACKWARD = "backward"
+    REMOVED = "removed"
+
+
+class Support(NamedTuple):
+    """A status, its reason, and the error that `export` would give, if any."""
+
+    status: Status
+    reason: str = ""
+    error: Diagnostic | None = None
+
+
+class Prover:
+    """Judges calls whose tensors are `TensorSpec`s."""
+
+    def __init__(self, options: Options) -> None:
+        self._lowering = options.lowering()
+        self._mode = FakeTensorMode(shape_env=ShapeEnv())
+
+    def fakes(self, arguments: Any) -> Any:
+        """Return arguments with fake tensors in place of their specifications."""
+        with self._mode, warnings.catch_warnings(action="ignore"):
+            return _pytree.tree_map_only(
+                TensorSpec, lambda spec: torch.empty(spec.shape, dtype=spec.dtype), arguments
+            )
+
+    def judge(
+        self, operator: Operator, args: Any, kwargs: dict[str, Any], tell_decomposed: bool = False
+    ) -> Support:
+        """With `tell_decomposed`, an operator without a function of its own is `decomposable`."""
+        kwargs = {name: "cpu" if name == "device" else value for name, value in kwargs.items()}
+        try:
+            args, kwargs = self.fakes((list(args), kwargs))
+            arguments = calls.describe_all(operator, args, kwargs)
+            with self._mode, self._mode.shape_env.ignore_fresh_unbacked_symbols():  # type: ignore[union-attr]
+                expected = operator.overload(*args, **kwargs)
+            examples = operator.arrange(args, kwargs)
+            operands = _pytree.tree_map_only(torch.Tensor, results.stand_in, examples)
+            # A model seldom reads more than the first result; the others mostly serve training.
+            used = frozenset({0}) if isinstance(expected, tuple) else None
+            invocation = Invocation(operator, arguments, (), examples, operands, expected, used)
+            invocation = invocation.with_result_dtype()
+            decision, outcome = self._lowering.lower(invocation, list[ir.Node]())
+        except DispatchError as error:
+            return Support(Status.UNKNOWN, error.diagnostics[0].headline)
+        except Exception as error:
+            return Support(Status.UNKNOWN, f"torch refuses the call: {describe_exception(error)}")
+        found = findings.explain(self._lowering, invocation, decision, outcome, Site())
+        refusal = next((item for item in found if item.level is Level.ERROR), None)
+        if outcome.fault:
+            reason = str(outcome.failures[0]) if outcome.failures else found[0].headline
+            return Support(Status.UNSUPPORTED, reason, refusal)
+        if outcome.grade is Grade.LOSSY:
+            return Support(Status.LOSSY, outcome.repairs[0], refusal)
+        if refusal is not None:
+            return Support(Status.UNSUPPORTED, refusal.headline, refusal)
+        if outcome.unproven:
+            return Support(Status.UNKNOWN, outcome.unproven[0])
+        if tell_decomposed and not decision.snapshot.has(operator.name):
+            return Support(Status.DECOMPOSABLE)
+        if outcome.grade:
+            return Support(Status.REPAIRED, outcome.repairs[0])
+        return Support(Status.NATIVE)
