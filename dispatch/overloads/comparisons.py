@@ -1,37 +1,10 @@
-"""Comparisons and tests, where NaN, infinity or a dtype's range decides."""
-
-import math
+"""Comparisons and tests, where NaN or infinity decides."""
 
 import torch
 
 from dispatch import dtypes
 from dispatch.overloads.registering import composes, emits
-from dispatch.overloads.vocabulary import FLOAT64, Tensor, Value, is_infinite, op
-
-
-@emits("isinf", dtypes=FLOAT64)
-def isinf(self: Value) -> Value:
-    return is_infinite(self)
-
-
-@emits("isposinf", dtypes=FLOAT64)
-def isposinf(self: Value) -> Value:
-    return op.Equal(self, math.inf)
-
-
-@emits("isneginf", dtypes=FLOAT64)
-def isneginf(self: Value) -> Value:
-    return op.Equal(self, -math.inf)
-
-
-@emits("isinf isposinf isneginf isnan", dtypes=dtypes.EXACT)
-def never(self: Value) -> Value:
-    return op.Expand(False, op.Shape(self))
-
-
-@emits("isfinite", dtypes=dtypes.EXACT)
-def always(self: Value) -> Value:
-    return op.Expand(True, op.Shape(self))
+from dispatch.overloads.vocabulary import Tensor, Value, op
 
 
 @emits("sign", dtypes=dtypes.FLOATS)
@@ -50,12 +23,8 @@ def fmin(self: Tensor, other: Tensor) -> Tensor:
     return torch.where((self <= other) | other.isnan(), self, other)
 
 
-@composes("isclose")
+@composes("isclose", dtypes=dtypes.EXACT)
 def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
-    close = self == other
-    if not self.is_floating_point():
-        self, other = self.to(torch.get_default_dtype()), other.to(torch.get_default_dtype())
-    elif equal_nan:
-        close = close | (self.isnan() & other.isnan())
-    error = (self - other).abs()
-    return close | (error.isfinite() & (error <= atol + (rtol * other).abs()))
+    """The tolerances are fractions even where the operands are not."""
+    first, second = (item.to(torch.get_default_dtype()) for item in (self, other))
+    return (self == other) | torch.isclose(first, second, rtol, atol)

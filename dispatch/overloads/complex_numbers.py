@@ -6,8 +6,9 @@ import torch
 from torch.utils import _pytree
 
 from dispatch import dtypes
+from dispatch.overloads.indexing import is_whole_storage
 from dispatch.overloads.registering import adapts, composes
-from dispatch.overloads.vocabulary import Tensor
+from dispatch.overloads.vocabulary import Tensor, aten, is_static, positions
 
 _ELEMENT_NAMES = frozenset({"self", "other", "src", "value", "values", "fill_value", "s"})
 
@@ -18,7 +19,7 @@ def _part(value: Any, index: int, is_element: bool = True) -> Any:
     if isinstance(value, torch.dtype):
         return dtypes.REAL_PART.get(value, value)
     if isinstance(value, Tensor) and value.is_complex():
-        return torch.view_as_real(value)[..., index]
+        return torch.view_as_real(value)[..., index].contiguous()
     if not is_element or value is None:
         return value
     if isinstance(value, Tensor):
@@ -26,11 +27,12 @@ def _part(value: Any, index: int, is_element: bool = True) -> Any:
     return (value.real, value.imag)[index] if isinstance(value, complex) else (value, 0)[index]
 
 
+@adapts("as_strided", complex=True, when=is_whole_storage)
 @adapts(
-    """alias as_strided broadcast_to chunk constant_pad_nd contiguous copy cumsum detach diagonal
+    """alias broadcast_to chunk constant_pad_nd contiguous copy cumsum detach diagonal
     diagonal_copy empty.memory_format empty_like expand expand_as fill.Scalar fill.Tensor
     flatten.using_ints full full_like gather index.Tensor _unsafe_index.Tensor index_put
-    index_select lift_fresh_copy masked_fill.Scalar masked_fill.Tensor masked_select narrow
+    index_select lift_fresh_copy masked_fill.Scalar masked_fill.Tensor narrow
     new_empty new_full new_zeros pad reflection_pad1d reflection_pad2d reflection_pad3d repeat
     repeat_interleave.self_int replication_pad1d replication_pad2d replication_pad3d reshape
     resolve_conj resolve_neg scalar_tensor scatter.src scatter_add select.int select_scatter
@@ -51,6 +53,8 @@ def part_by_part(overload: Any, *args: Any, **kwargs: Any) -> Any:
         )
         for index in (0, 1)
     )
+    if kwargs.get("dtype") and not kwargs["dtype"].is_complex:
+        return real
     return _pytree.tree_map(_joined, real, imaginary)
 
 
@@ -59,12 +63,11 @@ def _joined(real: Tensor, imaginary: Tensor) -> Tensor:
 
 
 @adapts("ones ones_like new_ones", complex=True)
-def ones(overload: Any, *args: Any, **kwargs: Any) -> Tensor:
-    real = overload(*_part(list(args), 0), **{key: _part(kwargs[key], 0, False) for key in kwargs})
-    return _joined(real, torch.zeros_like(real))
+def ones(overload: Any, *args: Any, dtype: torch.dtype, **_: Any) -> Any:
+    return overload(*_part(list(args), 0), dtype=dtype.to_real()).to(dtype)
 
 
-@adapts("matmul mm bmm mv dot", complex=True)
+@adapts("mm bmm mv dot", complex=True)
 def bilinear(overload: Any, first: Tensor, second: Tensor) -> Tensor:
     a, b, c, d = (_part(item, index) for item in (first, second) for index in (0, 1))
     return _joined(overload(a, c) - overload(b, d), overload(a, d) + overload(b, c))
@@ -109,7 +112,7 @@ def not_equal(self: Tensor, other: Any) -> Any:
 
 
 @composes("angle", complex=True)
-def angle(self: Tensor) -> Tensor:
+def angle_of_complex(self: Tensor) -> Tensor:
     return torch.atan2(self.imag, self.real)
 
 
@@ -120,10 +123,34 @@ def exp(self: Tensor) -> Tensor:
 
 @composes("log", complex=True)
 def log(self: Tensor) -> Tensor:
-    return _joined(torch.hypot(self.real, self.imag).log(), self.angle())
+    return _joined(self.abs().log(), self.angle())
 
 
 @composes("pow.Tensor_Scalar", complex=True, when=lambda exponent: not isinstance(exponent, complex))
 @composes("sqrt", complex=True)
-def power(self: Tensor, exponent: float = 0.5) -> Tensor:
-    return torch.polar(torch.hypot(self.real, self.imag) ** exponent, self.angle() * exponent)
+def power_of_complex(self: Tensor, exponent: float = 0.5) -> Tensor:
+    return torch.polar(self.abs() ** exponent, self.angle() * exponent)
+
+
+@composes("abs", complex=True)
+def magnitude(self: Tensor) -> Tensor:
+    return torch.hypot(self.real, self.imag)
+
+
+@composes("mul.Scalar", complex=True)
+def scale(self: Tensor, other: complex) -> Any:
+    return aten.mul.Tensor(self, other)
+
+
+@composes("_fft_c2r", complex=True, when=lambda last_dim_size: not is_static(last_dim_size))
+def inverse_real_transform(
+    self: Tensor, dim: list[int], normalization: int, last_dim_size: int
+) -> Any:
+    """Mirror the half spectrum: ONNX infers a wrong shape for a DFT of dynamic length."""
+    *leading, last = dim
+    if leading:
+        self = aten._fft_c2c(self, leading, normalization, False)
+    index = torch.arange(last_dim_size, device=self.device)
+    full = self.index_select(last, torch.minimum(index, last_dim_size - index))
+    imaginary = torch.where(positions(full, last) * 2 > last_dim_size, -full.imag, full.imag)
+    return aten._fft_c2c(_joined(full.real, imaginary), [last], normalization, False).real

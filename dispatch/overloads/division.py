@@ -1,11 +1,14 @@
-"""Rounded division and remainders, of tensors and of symbolic sizes."""
+"""Rounded division and remainders, and the counting of steps."""
+
+import math
+from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from dispatch import dtypes
 from dispatch.overloads.registering import emits
-from dispatch.overloads.vocabulary import FLOAT, INT64, Value, in_full_precision, op
+from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, in_full_precision, op
 
 
 def _truncated(x: Value) -> Value:
@@ -15,12 +18,6 @@ def _truncated(x: Value) -> Value:
 def _rounds_down(rest: Value, divisor: Value) -> Value:
     """Say where flooring differs from truncating, given the truncated division's remainder."""
     return op.And(op.Not(op.Equal(rest, 0)), op.Xor(rest < 0, divisor < 0))
-
-
-@emits("fmod.Tensor fmod.Scalar prims::fmod", dtypes=[torch.int64])
-def fmod(self: Value, other: Value) -> Value:
-    """A runtime may take C's fmod literally, and go through float64."""
-    return self - op.Div(self, other) * other
 
 
 @emits("_operator::mod")
@@ -54,12 +51,14 @@ def floor_divide(self: Value, other: Value) -> Value:
     return quotient - op.CastLike(_rounds_down(self - quotient * other, other), self)
 
 
-@emits("div.Tensor_mode div.Scalar_mode", when=lambda rounding_mode: rounding_mode is not None)
+@emits(
+    "div.Tensor_mode div.Scalar_mode",
+    dtypes=dtypes.FLOATS,
+    when=lambda rounding_mode: rounding_mode is not None,
+)
 def divide_rounded(self: Value, other: Value, rounding_mode: str) -> Value:
     if rounding_mode == "floor":
         return floor_divide(self, other)
-    if self.dtype.is_integer():
-        return op.Div(self, other)
     if self.dtype.bitwidth >= FLOAT.bitwidth:
         return _truncated(self / other)
     quotient = op.Cast(self, to=FLOAT) / op.Cast(other, to=FLOAT)
@@ -81,3 +80,17 @@ def gcd(self: Value, other: Value) -> Value:
     first, second = (op.Abs(op.Cast(item, to=INT64)) for item in (self, other))
     result, _ = op.Loop(None, True, first + second * 0, second + first * 0, body=step)
     return op.CastLike(result, self)
+
+
+def _has_fractional_steps(*bounds: Any, dtype: torch.dtype | None) -> bool:
+    is_known = all(isinstance(bound, int | float) for bound in bounds)
+    is_float = dtype is None or dtype.is_floating_point
+    return is_known and is_float and any(bound % 1 for bound in bounds)
+
+
+@emits("arange arange.start arange.start_step", when=_has_fractional_steps)
+def fractional_range(*bounds: float, dtype: int) -> Value:
+    """Eager counts the steps in float64. Range counts them in the result's dtype."""
+    start, end, step = (*bounds, 1)[:3] if len(bounds) > 1 else (0, *bounds, 1)
+    steps = op.Cast(op.Range(0, math.ceil((end - start) / step), 1), to=DOUBLE)
+    return op.Cast(steps * step + start, to=dtype)

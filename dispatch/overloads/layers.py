@@ -82,7 +82,7 @@ def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float, alpha: 
     return (torch.bmm(batch1, batch2).sum(0) * alpha).to(self.dtype)
 
 
-@composes("embedding_renorm")
+@composes("embedding_renorm", when=lambda norm_type: not 0 < norm_type < math.inf)
 def embedding_renorm(self: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
     rows = self[indices.reshape(-1)]
     norms = torch.linalg.vector_norm(rows, norm_type, dim=1, keepdim=True)

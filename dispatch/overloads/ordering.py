@@ -1,11 +1,9 @@
 """Sorting, searching and order statistics. NaN sorts last, and ties keep their order."""
 
-import math
 from typing import Any
 
 import torch
 
-from dispatch import dtypes
 from dispatch.overloads.registering import composes, emits
 from dispatch.overloads.vocabulary import INT32, INT64, Tensor, Value, moved_last, op, positions, size_of
 
@@ -14,21 +12,11 @@ _DYNAMIC_STEPS = 40
 
 
 @emits("sort.stable")
-@emits("sort", dtypes=dtypes.FLOATS)
-def sort(self: Value, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
+def sort(self: Value, *, stable: bool | None, dim: int, descending: bool) -> Any:
+    """TopK is stable by its specification."""
     if not len(self.shape):
         return self, 0
-
-    def ordered(keys: Value) -> Any:
-        return op.TopK(keys, size_of(self, dim), axis=dim, largest=descending, sorted=True)
-
-    if not self.dtype.is_floating_point():
-        return ordered(self)
-    # TopK is stable, so sorting again by whether an element is NaN keeps the rest in order.
-    _, order = ordered(op.Where(op.IsNaN(self), math.inf, self))
-    _, again = ordered(op.GatherElements(op.Cast(op.IsNaN(self), to=INT32), order, axis=dim))
-    order = op.GatherElements(order, again, axis=dim)
-    return op.GatherElements(self, order, axis=dim), order
+    return op.TopK(self, size_of(self, dim), axis=dim, largest=descending, sorted=True)
 
 
 def _ranked(x: Tensor, dim: int, keepdim: bool, choose: Any) -> list[Tensor]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from dispatch.matching.overload import NoRightTranslationError
 from dispatch.overloads.registering import adapts, composes
 from dispatch.overloads.vocabulary import Tensor, aten, is_static, positions
 
@@ -99,14 +98,3 @@ def _is_beyond_onnx(self: Tensor, divisor_override: int | None = None) -> bool:
 _AVERAGE_POOLS = "avg_pool1d avg_pool2d avg_pool3d"
 adapts(_AVERAGE_POOLS, when=_is_beyond_onnx)(average)
 adapts(_AVERAGE_POOLS, dtypes=[torch.float64], fallback=True)(average)
-
-
-@composes(
-    """upsample_bilinear2d upsample_bilinear2d.vec upsample_bicubic2d upsample_bicubic2d.vec
-    _upsample_bilinear2d_aa _upsample_bicubic2d_aa""",
-    dtypes=[torch.uint8],
-)
-def resample_bytes(*args: Any) -> Tensor:
-    raise NoRightTranslationError(
-        "eager resamples uint8 in fixed point, which Resize does not match; convert it to a float"
-    )

@@ -65,11 +65,6 @@ def as_one_dimensional(overload: Any, self: Tensor, *args: Any, **kwargs: Any) -
     return [item.reshape(()) for item in result]
 
 
-@composes("all.dims any.dims", when=lambda dim: dim is not None and not dim)
-def over_no_dimension(self: Tensor, dim: Sequence[int], keepdim: bool) -> Tensor:
-    return (self != 0).to(torch.uint8 if self.dtype is torch.uint8 else torch.bool)
-
-
 @composes("prims::var")
 def variance(inp: Tensor, dims: Sequence[int] | None, correction: float | None, **_: Any) -> Tensor:
     """With no degree of freedom left, eager divides by zero."""

@@ -9,7 +9,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from dispatch.matching.overload import NoRightTranslationError
 from dispatch.overloads.indexing import is_whole_storage
 from dispatch.overloads.registering import composes, emits
-from dispatch.overloads.vocabulary import Tensor, Value, aten, moved_last, op, size_of
+from dispatch.overloads.vocabulary import Tensor, Value, moved_last, op, size_of
 
 
 def _shapes_differ(self: Tensor, src: Tensor) -> bool:
@@ -52,12 +52,6 @@ def squeeze_nothing(self: Value, dim: int) -> Value:
     return self
 
 
-@composes("narrow", when=lambda start: not statically_known_true(start >= 0))
-def narrow_from_end(self: Tensor, dim: int, start: int, length: int) -> Tensor:
-    first = start % self.shape[dim] if statically_known_true(start < 0) else start
-    return aten.slice(self, dim, first, first + length)  # type: ignore[no-any-return]
-
-
 def _is_skipped(tensor: Tensor) -> bool:
     return tensor.ndim == 1 and statically_known_true(tensor.shape[0] == 0)
 
@@ -86,11 +80,8 @@ def _gathered_padding(x: Value, pad: Sequence[Value], mode: str) -> Value:
         index = op.Range(op.Neg(before), size + after, 1)
         if mode == "replicate":
             index = op.Clip(index, 0, size - 1)
-        elif mode == "reflect":
-            index = (size - 1) - op.Abs((size - 1) - op.Abs(index))
         else:
-            first = op.Max(op.Neg(before), 0)
-            index = op.Mod(index - first, size - first + op.Min(after, 0)) + first
+            index = (size - 1) - op.Abs((size - 1) - op.Abs(index))
         x = op.Gather(x, index, axis=axis)
     return x
 
@@ -99,9 +90,9 @@ def _crops(pad: Sequence[int]) -> bool:
     return not all(statically_known_true(amount >= 0) for amount in pad)
 
 
-@emits("pad", when=lambda pad, mode: mode == "circular" or (mode != "constant" and _crops(pad)))
+@emits("pad", when=lambda pad, mode: mode in ("reflect", "replicate") and _crops(pad))
 def pad_by_index(self: Value, pad: Sequence[Value], mode: str, value: Any = None) -> Value:
-    """Pad crops before it extends, eager after; and ONNX Runtime wraps only some shapes."""
+    """Pad crops before it extends, eager after."""
     return _gathered_padding(self, pad, mode)
 
 

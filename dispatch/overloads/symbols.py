@@ -1,7 +1,6 @@
 """Python's numbers as they occur in graphs: symbolic sizes, and the results of `item()`."""
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -30,9 +29,9 @@ def item(self: Value) -> Value:
     return op.Cast(number, to=INT64) if self.dtype.is_integer() else number
 
 
-@emits("sym_size.int", when=lambda dim: dim < 0)
-def size_from_end(self: Value, dim: int) -> Value:
-    return op.Gather(op.Shape(self), dim)
+@emits("sym_size.int", complex=True)
+def size_of_complex(self: Value, dim: int) -> Value:
+    return op.Gather(op.Shape(self, end=-1), dim)
 
 
 @emits("builtins::round", when=lambda number, digits=None: digits is None)
@@ -64,5 +63,3 @@ for _name, _emit in {
     **{name: getattr(elementary, name) for name in "tan sinh cosh asin acos atan".split()},
 }.items():
     _register_unary(getattr(torch, f"_sym_{_name}"), _emit, DOUBLE)
-
-TABLE.register(operator.pos, lambda a: a)

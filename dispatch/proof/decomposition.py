@@ -12,6 +12,7 @@ from torch.utils import _pytree
 
 from dispatch import torch_internals
 from dispatch.matching.operators import Operator
+from dispatch.proof import guards
 from dispatch.proof.invocation import fresh_like
 
 TRACED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -65,14 +66,17 @@ def trace(function: Callable[[list[Any]], Any], examples: list[Any]) -> Traced:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch_internals.get("shape_settings")(backed_size_oblivious=True))
             if mode.shape_env is not None:
-                stack.enter_context(mode.shape_env.error_on_new_guards())
+                stack.enter_context(guards.for_all_sizes(mode.shape_env))
                 stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
             with mode, enable_python_dispatcher(), torch.no_grad():
                 return make_fx(flat)(*fresh)
 
     module = run(flat)
     if _mutates(module):
-        module = run(torch.func.functionalize(flat))
+        # Functionalising the first trace also reaches writes inside composite operators.
+        module = run(torch.func.functionalize(module))
+    if _mutates(module):
+        raise NotImplementedError("it writes to its arguments")
     module.graph.eliminate_dead_code()
     return Traced(module, list(module.graph.find_nodes(op="placeholder")))
 

@@ -7,6 +7,7 @@ from dispatch import dtypes
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.matching import explanations
+from dispatch.matching.arguments import TENSOR
 from dispatch.matching.decision import Decision, Match
 from dispatch.matching.sites import Site
 from dispatch.proof.invocation import Invocation
@@ -33,7 +34,9 @@ def explain(
     if outcome.candidate is not None:
         rival = decision.rival(outcome.candidate)
         found += explanations.of_choice(call, site, outcome.candidate, rival)
-        if outcome.candidate.casts and not outcome.grade:
+        # Converting a lone operand, as `cumsum` does a mask, is the operator's own meaning.
+        promoted = [call.arguments[position].kind for position in call.promotion.operands]
+        if outcome.candidate.casts and not outcome.grade and promoted != [TENSOR]:
             found.append(explanations.of_casts(call, site, outcome.candidate.casts))
     for failure in outcome.failures:
         overload = failure.candidate.overload if failure.candidate else None

@@ -304,7 +304,7 @@ _NONE: frozenset[torch.dtype] = frozenset()
 
 def _key(function: Any, invocation: Invocation) -> object:
     signature = decomposition.signature_of(invocation.examples)
-    return id(function), invocation.operator.name, invocation.arguments, signature
+    return function, invocation.operator.name, invocation.arguments, signature
 
 
 def _has_halves(call: Call) -> bool:

@@ -1,0 +1,60 @@
+"""Makes sure that a trace holds for every dynamic size, and not only for the example's."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import sympy
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._sympy.functions import Mod, PythonMod
+
+_TRIALS = 48
+_LARGEST = (4, 16, 1 << 16)
+
+
+@contextlib.contextmanager
+def for_all_sizes(environment: ShapeEnv) -> Iterator[None]:
+    """Keep new guards out of the program, and raise if the block relied on one."""
+    answers: dict[Any, Any] = {}
+    evaluate = environment.evaluate_expr
+
+    def record(question: Any, *args: Any, **kwargs: Any) -> Any:
+        answers[question] = evaluate(question, *args, **kwargs)
+        return answers[question]
+
+    environment.evaluate_expr = record  # type: ignore[method-assign, assignment]
+    try:
+        with environment.suppress_guards():
+            yield
+    finally:
+        del environment.evaluate_expr
+    for question, answer in answers.items():
+        if not _is_general(environment, question, answer):
+            raise NotImplementedError(
+                f"it does not work with dynamic shapes: it holds only where {question} is {answer}"
+            )
+
+
+def _is_general(environment: ShapeEnv, question: Any, answer: Any) -> bool:
+    # Strides depend on which sizes are 0 or 1. torch.export itself assumes that no dynamic one is.
+    is_unequal = isinstance(question, sympy.Ne if answer else sympy.Eq)
+    if is_unequal and {*question.args} & {0, 1} and not question.has(Mod, PythonMod):
+        return True
+    symbols = sorted(question.free_symbols, key=str)
+    if any(map(environment.is_unbacked_symint, symbols)):
+        return True
+    if environment._maybe_evaluate_static(question, axioms=environment.get_axioms()) is not None:
+        return True
+    # What is left is mostly true of all sizes, but beyond sympy to prove, so it is tried out.
+    generator = random.Random(0)
+    for trial in range(_TRIALS):
+        sizes = {}
+        for symbol in symbols:
+            bounds = environment.var_to_range[symbol]
+            lowest = int(max(bounds.lower, 2))
+            size = lowest + generator.randrange(_LARGEST[trial % len(_LARGEST)])
+            sizes[symbol] = sympy.Integer(min(size, bounds.upper))
+        if question.xreplace(sizes) != answer:
+            return False
+    return True

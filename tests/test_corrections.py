@@ -1,0 +1,61 @@
+"""Each correction of a built-in annotation is needed, and true."""
+
+import dataclasses
+
+import pytest
+import torch
+
+import dispatch
+from dispatch.builtin import corrections
+from dispatch.coverage import examples
+from dispatch.coverage.literals import TensorSpec
+from dispatch.matching import operators, signatures
+from tests.helpers import export_right, op_types, tensor
+
+aten = torch.ops.aten
+REGISTRY = dispatch.Registry.from_torchlib(23, supplements=False)
+BY_NAME = {item.name: item for name in REGISTRY.operators()[::-1] for item in REGISTRY.overloads(name)}
+
+
+@pytest.mark.parametrize("name", corrections.MORE_DTYPES)
+def test_a_function_serves_more_dtypes_than_it_declares(name):
+    overload = BY_NAME[name]
+    declared, corrected = signatures.read(overload.function)[0], overload.parameters[0]
+    operator = operators.identify(overload.operator)
+    guess = examples.find(operator)
+    gained = [torch.bool, torch.uint8, torch.int16, torch.float16]
+    gained = [dtype for dtype in gained if dtype in corrected.allowed - declared.allowed]
+    calls = [call for dtype in gained if (call := examples.call_of(operator, guess, dtype))]
+    assert gained
+    for args, kwargs in calls[:1]:
+
+        def model(x, args=args, kwargs=kwargs):
+            filled = torch.utils._pytree.tree_map_only(
+                TensorSpec, lambda spec: torch.ones(spec.shape, dtype=spec.dtype), list(args[1:])
+            )
+            return operator.overload(x, *filled, **kwargs)
+
+        export_right(model, tensor(args[0].dtype, *args[0].shape), registry=REGISTRY.copy(20))
+
+
+@pytest.mark.parametrize(("name", "parameter"), corrections.ANNOTATIONS)
+def test_a_parameter_is_freed_from_another_ones_type_variable(name, parameter):
+    overload = BY_NAME[name]
+    uncorrected = dataclasses.replace(overload, correct=None)
+    for each, is_tied in ((uncorrected, True), (overload, False)):
+        variables = {item.name: item.variable for item in each.parameters}
+        own = variables.pop(parameter)
+        assert (own is not None and own in variables.values()) == is_tied
+
+
+def test_masks_keep_their_dtype():
+    x, mask = tensor(torch.float32, 1, 1, 4, 4), torch.eye(4, dtype=torch.bool)
+    export_right(lambda x, m: x.masked_scatter(m, x * 2), x, mask)
+    attention = lambda x, m: torch.nn.functional.scaled_dot_product_attention(x, x, x, m)  # noqa: E731
+    assert "Attention" in op_types(export_right(attention, x, mask, opset_version=23))
+
+
+@pytest.mark.parametrize("name", sorted(corrections.SUPERSEDED_IN_TORCH))
+def test_torchs_numeric_copies_are_left_out(name):
+    modules = {item.function.__module__.partition(".")[0] for item in REGISTRY.overloads(name)}
+    assert modules == {"onnxscript"}
