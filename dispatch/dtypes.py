@@ -103,6 +103,6 @@ def holds(dtype: torch.dtype, number: complex) -> bool:
     if dtype in INTEGERS:
         bounds = torch.iinfo(dtype)
         return isinstance(number, int) and bounds.min <= number <= bounds.max
-    if dtype is torch.bool or dtype is torch.float4_e2m1fn_x2:
+    if category(dtype) < FLOATING or dtype is torch.float4_e2m1fn_x2:
         return False
     return abs(number) <= torch.finfo(dtype).max or abs(number) == math.inf or number != number

@@ -28,7 +28,7 @@ def export(function, args, is_dynamic, **options):
 
 
 def test_every_overload_has_a_case():
-    assert {item.name for item in overloads.load().custom_overloads()} == {*CASES, *REFUSALS}
+    assert {item.name for item in overloads.TABLE.custom_overloads()} == {*CASES, *REFUSALS}
 
 
 @pytest.mark.parametrize(("name", "case"), EACH)

@@ -78,7 +78,7 @@ def _torchlib() -> Overloads:
 @functools.cache
 def _supplemented() -> Overloads:
     table = dict(_torchlib())
-    for item in overloads.load().custom_overloads():
+    for item in overloads.TABLE.custom_overloads():
         precedence = min(item.precedence, Precedence.SUPPLEMENT)
         supplement = dataclasses.replace(
             item, custom=False, precedence=precedence, correct=corrections.for_supplement

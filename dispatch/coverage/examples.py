@@ -80,6 +80,8 @@ def _argument(operator: Operator, slot: Slot, guess: Guess, dtype: torch.dtype) 
             return None
         if name in ("dim", "dims", "dimensions"):
             return list(range(min(guess.length, guess.rank)))
+        if name == "sizes":
+            return [2, 1]
         if name in _SHAPES and not guess.vectors:
             return list(shape)
         return [0 if "pad" in name else 1] * guess.length

@@ -22,6 +22,7 @@ UNKNOWN = "unknown"
 OTHER = "other"
 
 MAX_NESTING = 8
+_LISTS = (list, tuple)
 
 
 class Argument(NamedTuple):
@@ -79,14 +80,15 @@ _new = tuple.__new__
 
 def example_of(node: Node) -> Any:
     """Return the fake value that tracing left on a node, or None."""
-    return node.meta.get("val", node.meta.get("example_value"))
+    meta = node.meta
+    return meta["val"] if "val" in meta else meta.get("example_value")
 
 
 def examples_of(value: Any) -> Any:
     """Return an FX argument, or a list of them, with fake values in place of nodes."""
-    if isinstance(value, list | tuple):
-        return [examples_of(item) for item in value]
-    return example_of(value) if type(value) is Node else value
+    if type(value) is Node:
+        return example_of(value)
+    return list(map(examples_of, value)) if isinstance(value, _LISTS) else value
 
 
 def describe(value: Any, depth: int = 0) -> Argument:
@@ -105,7 +107,7 @@ def describe(value: Any, depth: int = 0) -> Argument:
         return _NONE
     if kind in _SYMBOLS:
         return _SYMBOLS[kind]
-    if isinstance(value, list | tuple) and depth < MAX_NESTING:
+    if isinstance(value, _LISTS) and depth < MAX_NESTING:
         return _new(Argument, (LIST, None, tuple([describe(item, depth + 1) for item in value])))
     return _describe_rare(value)
 

@@ -1,8 +1,8 @@
 """Remembers decisions for one snapshot of a registry, within a fixed bound.
 
 There are two levels. `decisions` is keyed on everything about a call. `paths` is a tree keyed on
-types alone, which a node can walk without building a key; it holds only matches that no value,
-rank or predicate had a part in.
+types alone, which a node can walk without building a key; it holds only decisions that no
+value or rank had a part in. A leaf has the match itself, or a shortcut that asks the predicates.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from dispatch.matching import shortcuts
 from dispatch.matching.decision import Decision, Match
 from dispatch.matching.table import Snapshot
 
@@ -19,7 +20,7 @@ MAX_UNITS = 100_000
 PLAIN_TYPES = frozenset({int, float, bool, complex, str, type(None)})
 _SETTING_TYPES = frozenset({torch.device, torch.layout, torch.memory_format})
 _SYMBOL_TYPES = frozenset({torch.SymInt, torch.SymFloat, torch.SymBool})
-MATCH = None
+MATCH, SHORTCUT = None, 0
 
 
 class Cache:
@@ -33,8 +34,8 @@ class Cache:
         self.paths: dict[int, dict[Any, Any]] = {}
         self.units = 0
 
-    def add_path(self, node: Node, match: Match) -> None:
-        """Let later nodes with these types reach the match directly."""
+    def add_path(self, node: Node, decision: Decision) -> None:
+        """Let later nodes with these types reach the decision directly."""
         try:
             steps = [step_for(argument) for argument in node.args]
             for name, argument in node.kwargs.items():
@@ -45,7 +46,12 @@ class Cache:
         tree = self.paths.setdefault(id(node.target), {Node: node.target})
         for step in steps:
             tree = tree.setdefault(step, {})
-        tree[MATCH] = match
+        best = Match(decision, decision.viable[0])
+        if best.chosen.overload.when or best.is_about_its_node():
+            tree[SHORTCUT] = shortcuts.shortcut(decision, node)
+        else:
+            tree[MATCH] = best
+        self.units += len(steps)
 
 
 def step_for(argument: Any) -> Any:
@@ -59,7 +65,7 @@ def step_for(argument: Any) -> Any:
             return type(value)
     elif kind in PLAIN_TYPES or kind in _SETTING_TYPES:
         return kind
-    elif isinstance(argument, list | tuple):
+    elif isinstance(argument, (list, tuple)):
         return tuple([step_for(item) for item in argument])
     elif kind is torch.dtype:
         return (kind, argument)

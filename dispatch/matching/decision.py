@@ -32,14 +32,14 @@ class Decision:
         viable: Candidates that fit, best first.
         rejected: The others, in the order of registration.
         reads_values: Whether another call with the same types could be decided otherwise.
-        match: The match, if it is the same for every node that makes this call.
+        is_new: Whether no match has been made of it yet.
     """
 
-    __slots__ = ("call", "match", "reads_values", "rejected", "snapshot", "viable")
+    __slots__ = ("call", "is_new", "reads_values", "rejected", "snapshot", "viable")
 
     def __init__(self, call: Call, snapshot: Snapshot) -> None:
         self.call, self.snapshot = call, snapshot
-        self.match: Match | None = None
+        self.is_new = True
         self.viable: list[Candidate] = []
         self.rejected: list[Candidate] = []
         binder = Binder(call)
@@ -69,17 +69,18 @@ class Decision:
         """Yield the viable candidates in rank order, each rejected if its predicate says no."""
         call = self.call
         for candidate in self.viable:
-            overload = candidate.overload
-            verdict = ""
+            overload, when = candidate.overload, candidate.overload.when
             try:
-                if overload.when and not overload.accepts(call.operator, examples(), call.keywords):
-                    verdict = "is false"
+                if when and not overload.ask(when, call.operator, examples(), call.keywords):
+                    candidate = self.declined(candidate)
             except Exception as error:
-                verdict = f"raised {describe_exception(error)}"
-            if verdict:
-                yield Candidate(overload, None, (), (Reason(Fault.PREDICATE, "", verdict),))
-            else:
-                yield candidate
+                candidate = self.declined(candidate, f"raised {describe_exception(error)}")
+            yield candidate
+
+    @staticmethod
+    def declined(candidate: Candidate, verdict: str = "is false") -> Candidate:
+        """Return the candidate as rejected by its predicate."""
+        return Candidate(candidate.overload, None, (), (Reason(Fault.PREDICATE, "", verdict),))
 
     def rival(self, chosen: Candidate) -> Candidate | None:
         """Return the custom candidate that only the order of registration ranks after `chosen`."""
@@ -165,15 +166,19 @@ class Match:
             found.append(explanations.of_casts(call, self._site, chosen.casts))
         return tuple(found)
 
+    def is_about_its_node(self) -> bool:
+        """Say whether a diagnostic needs the node's location. A tie is about the registry."""
+        chosen = self.chosen
+        stands_in = chosen.overload.operator != self.decision.call.operator.name
+        return bool(chosen.casts or chosen.unknowns or stands_in)
+
     def is_plain(self) -> bool:
         """Say, without building them, that there are no diagnostics."""
-        chosen = self.chosen
-        return not (
-            chosen.casts
-            or chosen.unknowns
-            or chosen.overload.operator != self.decision.call.operator.name
-            or self.decision.rival(chosen)
-        )
+        return not (self.is_about_its_node() or self.decision.rival(self.chosen))
+
+    def at(self, site: Site) -> "Match":
+        """Return the same match for another node."""
+        return Match(self.decision, self.chosen, self._declined, site)
 
     def __repr__(self) -> str:
         return f"<{self.kind} match for {self.operator}: {self.chosen}>"

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
+from torch.fx.immutable_collections import immutable_list
 
 from dispatch.diagnostics import report
 from dispatch.diagnostics.record import Diagnostic, as_errors
@@ -13,12 +14,15 @@ from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import checked
 from dispatch.matching import calls, operators
 from dispatch.matching.arguments import LIST, Argument, examples_of
-from dispatch.matching.cache import MATCH, MAX_UNITS, PLAIN_TYPES, Cache, step_for
+from dispatch.matching.cache import MATCH, MAX_UNITS, PLAIN_TYPES, SHORTCUT, Cache, step_for
 from dispatch.matching.candidates import LOSSY, Candidate
 from dispatch.matching.decision import Decision, Match
 from dispatch.matching.operators import Operator
 from dispatch.matching.sites import Site
 from dispatch.matching.table import OverloadTable
+
+# A small graph is quicker without paths for calls that it makes only once.
+_FEW_DECISIONS = 64
 
 
 class Dispatcher:
@@ -48,12 +52,15 @@ class Dispatcher:
                         tree = tree[value.dtype]
                     elif kind in PLAIN_TYPES:
                         tree = tree[kind]
+                    elif kind is immutable_list and (step := (*map(type, argument),)) in tree:  # type: ignore[arg-type]
+                        tree = tree[step]
                     else:
                         tree = tree[step_for(argument)]
                 if node._kwargs:
                     for name, argument in node._kwargs.items():
                         tree = tree[name][step_for(argument)]
-                return tree[MATCH]  # type: ignore[no-any-return]
+                if match := tree.get(MATCH) or tree[SHORTCUT](node):
+                    return match  # type: ignore[no-any-return]
         except (KeyError, AttributeError):
             pass
         if not isinstance(node, Node):
@@ -104,14 +111,17 @@ class Dispatcher:
         except DispatchError as error:
             site = Site.of(node) if node else Site()
             raise _refuse([site.attach(item) for item in error.diagnostics]) from None
-        first_sight = decision.match is None
-        if not first_sight or (decision.viable and decision.viable[0].overload.when is None):
-            match = decision.match = decision.match or Match(decision, decision.viable[0])
+        is_new, decision.is_new = decision.is_new, False
+        viable = decision.viable
+        if node is not None and viable and (not is_new or len(cache.decisions) > _FEW_DECISIONS):
+            is_refusable = self._warnings_as_errors and any(item.casts for item in viable)
+            if not (decision.reads_values or is_refusable):
+                cache.add_path(node, decision)
+        if viable and viable[0].overload.when is None:
+            match = Match(decision, viable[0])
             if match.is_plain():
-                if node is not None and not (first_sight or decision.reads_values):
-                    cache.add_path(node, match)
                 return match
-        return self._choose(decision, args, kwargs, Site.of(node) if node else Site(), first_sight)
+        return self._choose(decision, args, kwargs, Site.of(node) if node else Site(), is_new)
 
     def _choose(self, decision: Decision, args: Any, kwargs: Any, site: Site, log: bool) -> Match:
         def examples() -> list[Any]:

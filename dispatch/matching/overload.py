@@ -164,16 +164,18 @@ class Overload:
                 self._layouts[key] = layout
         return layout
 
-    def accepts(self, operator: Operator, examples: list[Any], keywords: tuple[str, ...]) -> bool:
-        """Ask the `when` predicate, giving it those arguments that it declares."""
-        key = "when", operator.name, len(examples), keywords
+    def ask(
+        self, predicate: Any, operator: Operator, values: list[Any], keywords: tuple[str, ...]
+    ) -> Any:
+        """Call a predicate with those arguments that `when` declares."""
+        key = "when", operator.name, len(values), keywords
         layout = self._layouts.get(key)
         if layout is None:
-            names = operator.argument_names(len(examples), keywords)
+            names = operator.argument_names(len(values), keywords)
             layout = lay_out(self._predicate_parameters, *names)
             if len(self._layouts) < _MAX_LAYOUTS:
                 self._layouts[key] = layout
-        return bool(layout.invoke(self.when, self._predicate_parameters, dict(enumerate(examples))))
+        return layout.invoke(predicate, self._predicate_parameters, dict(enumerate(values)))
 
     @functools.cached_property
     def _predicate_parameters(self) -> tuple[Parameter, ...]:

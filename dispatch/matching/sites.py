@@ -1,10 +1,10 @@
-"""Where an FX node came from, kept as plain strings and parsed only when it is read."""
+"""Where an FX node came from, parsed only when it is read."""
 
 import dataclasses
 import linecache
 import os
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -34,19 +34,16 @@ class Site(NamedTuple):
     """What a diagnostic needs of a node, without keeping its graph alive."""
 
     node: str | None = None
-    module: str | None = None
+    modules: Any = None
     stack_trace: str | None = None
-    written_operator: str | None = None
+    sources: Any = None
 
     @classmethod
     def of(cls, node: Node) -> "Site":
-        """Read the metadata that torch.export left."""
-        modules = node.meta.get("nn_module_stack")
-        module = next(reversed(modules.values()))[0] if modules else None
-        written, sources = None, node.meta.get("from_node")
-        while sources:
-            written, sources = sources[0].target, sources[0].from_node
-        return cls(node.name, module or None, node.meta.get("stack_trace"), written)
+        """Take the metadata that torch.export left."""
+        get = node.meta.get
+        fields = node.name, get("nn_module_stack"), get("stack_trace"), get("from_node")
+        return tuple.__new__(cls, fields)
 
     def attach(self, diagnostic: Diagnostic) -> Diagnostic:
         """Return the diagnostic, located here."""
@@ -54,13 +51,16 @@ class Site(NamedTuple):
 
     def location(self) -> Location:
         """Point at the innermost frame that the user wrote."""
-        written = None
-        if self.written_operator and re.fullmatch(r"\w+\.\w+\.\w+", self.written_operator):
-            written = self.written_operator.replace(".", "::", 1).removesuffix(".default")
-        fields = {"node": self.node, "module": self.module, "written_operator": written}
+        module = (next(reversed(self.modules.values()))[0] if self.modules else None) or None
+        written, target, sources = None, "", self.sources
+        while sources:
+            target, sources = sources[0].target, sources[0].from_node
+        if re.fullmatch(r"\w+\.\w+\.\w+", target):
+            written = target.replace(".", "::", 1).removesuffix(".default")
+        fields = {"node": self.node, "module": module, "written_operator": written}
         frames = _FRAME.findall(self.stack_trace or "")
         users = [frame for frame in frames if is_users_file(frame[0])] or frames
         if not users:
-            return Location(self.node, self.module, written_operator=written)
+            return Location(self.node, module, written_operator=written)
         file, line, source = users[-1]
         return locate(file, int(line), source.strip() or None, **fields)

@@ -41,6 +41,8 @@ def for_scalars(
 @functools.lru_cache(maxsize=4096)
 def choices(source: torch.dtype, allowed: frozenset[torch.dtype]) -> list[tuple[torch.dtype, bool]]:
     """Return (dtype, lossy) for each cast worth making, the best first."""
+    if source not in dtypes.TO_ONNX and source not in dtypes.REAL_PART:
+        return []
     category = dtypes.category(source)
     # Casting down the ladder, as from a float to an integer, is a different computation.
     usable = [

@@ -1,14 +1,26 @@
-"""This package's own overloads, where a built-in function is wrong, lossy or missing."""
+"""This package's own overloads, where a built-in function is wrong, lossy or missing.
 
-import importlib
-import pkgutil
+Importing a family registers its overloads in `TABLE`.
+"""
 
-from dispatch.matching.table import OverloadTable
+from dispatch.overloads import (  # noqa: F401
+    bits,
+    comparisons,
+    complex_numbers,
+    division,
+    elementary,
+    indexing,
+    integers,
+    layers,
+    ordering,
+    pooling,
+    reductions,
+    resampling,
+    scans,
+    shapes,
+    special,
+    symbols,
+)
 from dispatch.overloads.registering import TABLE
 
-
-def load() -> OverloadTable:
-    """Return the overloads of every family, each of which is one module here."""
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
-    return TABLE
+__all__ = ["TABLE"]

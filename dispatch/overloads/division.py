@@ -83,9 +83,10 @@ def gcd(self: Value, other: Value) -> Value:
 
 
 def _has_fractional_steps(*bounds: Any, dtype: torch.dtype | None) -> bool:
-    is_known = all(isinstance(bound, int | float) for bound in bounds)
-    is_float = dtype is None or dtype.is_floating_point
-    return is_known and is_float and any(bound % 1 for bound in bounds)
+    kinds = {*map(type, bounds)}
+    if float not in kinds or not kinds <= {int, float}:
+        return False
+    return (dtype is None or dtype.is_floating_point) and any(bound % 1 for bound in bounds)
 
 
 @emits("arange arange.start arange.start_step", when=_has_fractional_steps)

@@ -13,6 +13,7 @@ from dispatch.overloads.division import floor_divide
 from dispatch.overloads.registering import composes, emits
 from dispatch.overloads.vocabulary import BOOL, DOUBLE, FLOAT, INT64, Tensor, Value, aten, op, size_of
 
+_MASKS = (torch.bool, torch.uint8)
 _REDUCTIONS = {
     "sum": "add",
     "add": "add",
@@ -24,8 +25,8 @@ _REDUCTIONS = {
 }
 
 
-def _masks(indices: Sequence[Tensor | None]) -> int:
-    return sum(index is not None and index.dtype in (torch.bool, torch.uint8) for index in indices)
+def _has_mask(indices: Sequence[Tensor | None]) -> bool:
+    return any(index is not None and index.dtype in _MASKS for index in indices)
 
 
 def _as_positions(indices: Sequence[Value]) -> list[Value]:
@@ -40,12 +41,12 @@ def _as_positions(indices: Sequence[Value]) -> list[Value]:
     return [None if index is None else index + zeros for index in found]
 
 
-@emits("index.Tensor", when=lambda indices: _masks(indices) and len(indices) > 1)
+@emits("index.Tensor", when=lambda indices: len(indices) > 1 and _has_mask(indices))
 def index_with_masks(self: Value, indices: Sequence[Value]) -> Value:
     return core.aten_index(self, _as_positions(indices))
 
 
-@emits("index_put _unsafe_index_put", when=lambda indices: _masks(indices))
+@emits("index_put _unsafe_index_put", when=_has_mask)
 def index_put_with_masks(
     self: Value, indices: Sequence[Value], values: Value, accumulate: bool
 ) -> Value:

@@ -80,7 +80,7 @@ class Lowering:
         for attempt in self._attempts(decision, invocation, failures):
             outcome = attempt()
             is_custom = outcome.candidate is not None and outcome.candidate.overload.custom
-            wanted = self.allowed if is_custom else min(self.allowed, Grade.SAFE)
+            wanted = max(self.allowed, Grade.SAFE) if is_custom else Grade.SAFE
             if not outcome.fault and outcome.grade <= wanted:
                 break
             failures.append(outcome)

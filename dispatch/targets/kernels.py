@@ -157,7 +157,8 @@ def _refused_at_run_time(node: TypedNode) -> Verdict | None:
     """The CPU kernels that are listed for a type and load, yet raise when they run."""
     reduction = dict(node.attributes).get("reduction", "none")
     if node.op_type in ("ScatterND", "ScatterElements") and reduction != "none":
-        if node.inputs[0] in (_FLOAT16, _BFLOAT16):
+        only_compares = node.op_type == "ScatterElements" and reduction in ("min", "max")
+        if node.inputs[0] == _BFLOAT16 or (node.inputs[0] == _FLOAT16 and not only_compares):
             return Verdict(False, f"ONNX Runtime cannot run {node} with reduction={reduction}")
     elif node.op_type == "Resize" and node.inputs[1:2] == ("tensor(double)",):
         return Verdict(False, "ONNX Runtime cannot run Resize with a float64 `roi`")
