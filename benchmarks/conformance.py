@@ -70,7 +70,9 @@ def main():
     charts.RESULTS.mkdir(exist_ok=True)
     cases, seed = samples.cases(arguments.dtypes), arguments.seed
     results = {
-        name: sweep.run(name, cases, seed, charts.RESULTS / f"{name}-{seed}.jsonl", arguments.workers)
+        name: sweep.run(
+            name, cases, seed, charts.RESULTS / f"{name}-{seed}.jsonl", arguments.workers
+        )
         for name in sweep.EXPORTERS
     }
     theirs, ours = results.values()
@@ -78,7 +80,10 @@ def main():
     print_cases(ours, "refused")
     print_cases(ours, "broken")
     lost = [case for case in cases if theirs[case][0] == "right" != ours[case][0]]
-    ties = {name: sum(found == ("right", "ties") for found in each.values()) for name, each in results.items()}
+    ties = {
+        name: sum(found == ("right", "ties") for found in each.values())
+        for name, each in results.items()
+    }
     print(f"\nlost against torch: {lost}\nright but for the order of equal elements: {ties}")
     draw(results, arguments.dtypes)
     _, (right, _, broken) = shares(ours)

@@ -42,9 +42,11 @@ def large(whose):
     """Return seconds, peak megabytes and FX nodes for one export of a deep Llama."""
     from benchmarks import models
 
-    run, programs = exporters(models.build("llama", layers=31), models.inputs("llama"))[whose], []
+    run, programs = exporters(models.build("llama", layers=35), models.inputs("llama"))[whose], []
     time = timing.seconds(lambda: programs.append(run()))
-    calls = [node for node in programs[0].exported_program.graph.nodes if node.op == "call_function"]
+    calls = [
+        node for node in programs[0].exported_program.graph.nodes if node.op == "call_function"
+    ]
     return time, timing.peak_megabytes(), len(calls)
 
 
@@ -62,6 +64,8 @@ def check_chain(length):
     x = torch.ones(4, 4, dtype=torch.bfloat16)
     dispatch.check(chain(40), (x,), target="onnxruntime")
     before, reports = timing.peak_megabytes(), []
-    time = timing.seconds(lambda: reports.append(dispatch.check(chain(length), (x,), target="onnxruntime")))
+    time = timing.seconds(
+        lambda: reports.append(dispatch.check(chain(length), (x,), target="onnxruntime"))
+    )
     assert reports[0].ok and sum(item.count for item in reports[0].diagnostics) == length
     return 1e3 * time / length, 1024 * (timing.peak_megabytes() - before) / length

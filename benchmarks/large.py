@@ -47,8 +47,8 @@ def smollm():
     errors = [(item.float() - truth).abs().mean().item() for item in (logits, eager)]
     agreement = (logits.argmax(-1) == eager.argmax(-1)).float().mean().item()
     print(f"{casts} Casts, {weights} weights, {len(graph)} nodes; file {size:.3f} of torch's")
-    print(f"inference {times[0] / times[1]:.2f} of float32's; same next token as eager {agreement:.0%}")
-    print(f"mean error of logits against float32: ours {errors[0]:.3f}, eager bfloat16 {errors[1]:.3f}")
+    print(f"inference {times[0] / times[1]:.2f} of float32's; same token as eager {agreement:.0%}")
+    print(f"mean error of logits against float32: ours {errors[0]:.3f}, eager {errors[1]:.3f}")
     assert casts <= weights + 0.15 * len(graph) and size <= 1.05 and times[0] <= 1.15 * times[1]
     assert logits.dtype is eager.dtype and errors[0] <= errors[1]
 
@@ -62,7 +62,9 @@ def meta():
         configuration = transformers.LlamaConfig(use_cache=False)
         inner = transformers.AutoModelForCausalLM.from_config(configuration, dtype=torch.bfloat16)
         tokens = torch.ones(1, 128, dtype=torch.int64)
-    report = dispatch.check(FirstOutput(inner, ["input_ids"]).eval(), (tokens,), target="onnxruntime")
+    report = dispatch.check(
+        FirstOutput(inner, ["input_ids"]).eval(), (tokens,), target="onnxruntime"
+    )
     peak = timing.peak_megabytes()
     print(f"{inner.num_parameters() / 1e9:.1f}B parameters: {report.summary()}, peak {peak:.0f} MB")
     assert report.ok and peak < 2000
@@ -95,13 +97,17 @@ def scan(folder):
     from dispatch.exporting.options import Options
 
     scans = []
-    time = timing.seconds(lambda: scans.append(scanning.Scan(logs.files_in([folder]), Options.of("onnxruntime"))))
+    time = timing.seconds(
+        lambda: scans.append(scanning.Scan(logs.files_in([folder]), Options.of("onnxruntime")))
+    )
     print(f"{scans[0].lines:,} lines in {time:.1f} s, coverage {scans[0].total.coverage:.1%}")
     assert time < 20 and not scans[0].bad_lines
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        {run.__name__: run for run in (smollm, meta, weights, cache, scan)}[sys.argv[1]](*sys.argv[2:])
+        {run.__name__: run for run in (smollm, meta, weights, cache, scan)}[sys.argv[1]](
+            *sys.argv[2:]
+        )
     else:
         sys.exit(__doc__)

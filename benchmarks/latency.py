@@ -45,8 +45,14 @@ def each(function, nodes):
 def warm(name):
     """Return microseconds per node: ours, torch's, and the floor."""
     nodes, theirs = nodes_of(name), torch_registry()
-    dispatcher, table = dispatch.Dispatcher(dispatch.Registry.from_torchlib()), dict.fromkeys(map(floor_key, nodes))
-    assert all(dispatcher.dispatch(node).function and _dispatching.dispatch(node, theirs)[0] for node in nodes)
+    dispatcher, table = (
+        dispatch.Dispatcher(dispatch.Registry.from_torchlib()),
+        dict.fromkeys(map(floor_key, nodes)),
+    )
+    assert all(
+        dispatcher.dispatch(node).function and _dispatching.dispatch(node, theirs)[0]
+        for node in nodes
+    )
 
     def run_torch():
         for node in nodes:
@@ -79,13 +85,20 @@ def cold(name):
 
 def chain(length):
     """Return a graph's nodes, in which operators, dtypes and constants alternate."""
-    graph, values = torch.fx.Graph(), [torch.empty(2, dtype=dtype) for dtype in (torch.float32, torch.int64)]
+    graph, values = (
+        torch.fx.Graph(),
+        [torch.empty(2, dtype=dtype) for dtype in (torch.float32, torch.int64)],
+    )
     last = [graph.placeholder("x"), graph.placeholder("n")]
     for node, value in zip(last, values, strict=True):
         node.meta["val"] = value
     for index in range(length):
         side = index % 2
-        calls = [(aten.add.Tensor, (last[side], index)), (aten.mul.Tensor, (last[side],) * 2), (aten.abs.default, (last[side],))]
+        calls = [
+            (aten.add.Tensor, (last[side], index)),
+            (aten.mul.Tensor, (last[side],) * 2),
+            (aten.abs.default, (last[side],)),
+        ]
         last[side] = graph.call_function(*calls[index % 3])
         last[side].meta["val"] = values[side]
     return list(graph.nodes)[2:]
@@ -107,7 +120,10 @@ def many_overloads():
         for registry in registries.values()
     ]
     return [
-        {count: 1e6 * time / calls for count, time in zip(registries, timing.medians(runs, 101), strict=True)}
+        {
+            count: 1e6 * time / calls
+            for count, time in zip(registries, timing.medians(runs, 101), strict=True)
+        }
         for runs, calls in ((warm, len(nodes)), (cold, 1))
     ]
 
@@ -115,7 +131,10 @@ def many_overloads():
 def scaling(lengths):
     """Return, by graph size, microseconds per node and the peak of bytes allocated per node."""
     registry, graphs = dispatch.Registry.from_torchlib(), [chain(length) for length in lengths]
-    runs = [lambda nodes=nodes: list(map(dispatch.Dispatcher(registry).dispatch, nodes)) for nodes in graphs]
+    runs = [
+        lambda nodes=nodes: list(map(dispatch.Dispatcher(registry).dispatch, nodes))
+        for nodes in graphs
+    ]
     found = []
     for length, time, run in zip(lengths, timing.medians(runs, 11), runs, strict=True):
         tracemalloc.start()

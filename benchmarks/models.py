@@ -26,9 +26,13 @@ def _configuration(name, layers):
     if name == "gpt2":
         return transformers.GPT2Config(n_embd=32, n_head=4, n_layer=layers, **text)
     if name == "llama":
-        return transformers.LlamaConfig(intermediate_size=64, num_key_value_heads=2, **sizes, **text)
+        return transformers.LlamaConfig(
+            intermediate_size=64, num_key_value_heads=2, **sizes, **text
+        )
     if name == "resnet":
-        return transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[layers] * 2)
+        return transformers.ResNetConfig(
+            embedding_size=8, hidden_sizes=[16, 32], depths=[layers] * 2
+        )
     halves = {"layers": layers, "attention_heads": 4, "ffn_dim": 64}
     return transformers.WhisperConfig(
         d_model=32,

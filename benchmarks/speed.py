@@ -1,6 +1,6 @@
 """Measures each speed goal as a ratio within one run, draws them, and fails if one is missed.
 
-    python -m benchmarks.speed
+python -m benchmarks.speed
 """
 
 import functools
@@ -28,25 +28,56 @@ def measures():
         yield f"First sight / dict lookup, {name}", ours / floor, 30, f"{ours:.1f} µs, {floor:.2f}"
 
     warm, cold = latency.many_overloads()
-    yield "1,000 overloads / one, warm", warm[1000] / warm[1], 1.3, f"{warm[1000]:.2f} µs, {warm[1]:.2f}"
-    yield "1,000 overloads / 10 times 100, cold", cold[1000] / cold[100] / 10, 1.3, f"{cold[1000]:.0f} µs, {cold[100]:.0f}"
+    yield (
+        "1,000 overloads / one, warm",
+        warm[1000] / warm[1],
+        1.3,
+        f"{warm[1000]:.2f} µs, {warm[1]:.2f}",
+    )
+    yield (
+        "1,000 overloads / 10 times 100, cold",
+        cold[1000] / cold[100] / 10,
+        1.3,
+        f"{cold[1000]:.0f} µs, {cold[100]:.0f}",
+    )
 
     loads = [[apart("load_registry", whose) for whose in ("ours", "torch")] for _ in range(3)]
     for index, (which, goal) in enumerate([("first", 0.25), ("later", 0.02)]):
         ours, theirs = (statistics.median(pair[side][index] for pair in loads) for side in (0, 1))
-        yield f"Registry / torch's, {which} call", ours / theirs, goal, f"{1e3 * ours:.3g} ms, {1e3 * theirs:.0f}"
+        yield (
+            f"Registry / torch's, {which} call",
+            ours / theirs,
+            goal,
+            f"{1e3 * ours:.3g} ms, {1e3 * theirs:.0f}",
+        )
 
     ours, theirs = exports.small()
     yield "Repeated small export / torch's", ours / theirs, 0.7, f"{ours:.2f} s, {theirs:.2f}"
     ours, theirs = apart("large", "ours"), apart("large", "torch")
-    yield "Large export / torch's, time", ours[0] / theirs[0], 1.0, f"{ours[0]:.1f} s, {theirs[0]:.1f}; {ours[2]:,} nodes"
-    yield "Large export / torch's, peak memory", ours[1] / theirs[1], 1.1, f"{ours[1]:.0f} MB, {theirs[1]:.0f}"
+    yield (
+        "Large export / torch's, time",
+        ours[0] / theirs[0],
+        1.0,
+        f"{ours[0]:.1f} s, {theirs[0]:.1f}; {ours[2]:,} nodes",
+    )
+    yield (
+        "Large export / torch's, peak memory",
+        ours[1] / theirs[1],
+        1.1,
+        f"{ours[1]:.0f} MB, {theirs[1]:.0f}",
+    )
 
     for subject, units, found in [
         ("Dispatch, to 200,000 nodes", ("µs", "bytes"), latency.scaling([2_000, 20_000, 200_000])),
-        ("Check, to 20,000 nodes", ("ms", "kB"), [apart("check_chain", size) for size in (2_000, 20_000)]),
+        (
+            "Check, to 20,000 nodes",
+            ("ms", "kB"),
+            [apart("check_chain", size) for size in (2_000, 20_000)],
+        ),
     ]:
-        for what, unit, values in zip(("time", "memory"), units, zip(*found, strict=True), strict=True):
+        for what, unit, values in zip(
+            ("time", "memory"), units, zip(*found, strict=True), strict=True
+        ):
             figures = ", ".join(f"{value:.3g}" for value in values)
             yield f"{subject}, {what} per node / at 2,000", growth(values), 1.3, f"{figures} {unit}"
 
@@ -56,7 +87,9 @@ def draw(rows):
     used = [100 * ratio / goal for _, ratio, goal, _ in rows]
     colours = [charts.GOOD if share <= 100 else charts.BAD for share in used]
     bars = panel.barh([row[0] for row in rows], used, color=colours)
-    panel.bar_label(bars, [f" {ratio:.2g} (goal {goal:g})" for _, ratio, goal, _ in rows], fontsize=8)
+    panel.bar_label(
+        bars, [f" {ratio:.2g} (goal {goal:g})" for _, ratio, goal, _ in rows], fontsize=8
+    )
     panel.axvline(100, color=charts.NEUTRAL, zorder=0)
     panel.set(xlabel="% of the goal; shorter is faster", xlim=(0, max(130, 1.3 * max(used))))
     panel.invert_yaxis()

@@ -49,7 +49,11 @@ CASES = {
     "atan2": [(torch.atan2, whole * 0, whole), (torch.atan2, wide, y.double())],
     "atanh": [(torch.atanh, unit)],
     "attention": [
-        (lambda x, m: functional.scaled_dot_product_attention(*[x[None, None]] * 3, m), x, mask[:, :3] & mask[:, :1] & False),
+        (
+            lambda x, m: functional.scaled_dot_product_attention(*[x[None, None]] * 3, m),
+            x,
+            mask[:, :3] & mask[:, :1] & False,
+        ),
     ],
     "average": [
         (lambda x: functional.avg_pool2d(x, 2, divisor_override=3), cube),
@@ -72,42 +76,80 @@ CASES = {
         (lambda x: functional.batch_norm(x, x[0] * 0, x[0] * 0 + 1, training=True), x),
         (lambda a, b: torch.baddbmm(a[None, :, :3], b[None], b.T[None], beta=0), odd, y),
     ],
-    "diagonal": [(lambda x: x.diagonal(1), odd), (lambda x: x.diagonal(-1), big.T.contiguous() * 3 + 2**60)],
+    "diagonal": [
+        (lambda x: x.diagonal(1), odd),
+        (lambda x: x.diagonal(-1), big.T.contiguous() * 3 + 2**60),
+    ],
     "diagonal_scatter": [(lambda x, y: x.diagonal_scatter(y[:, 0], 1), x, y)],
     "digamma": [(torch.digamma, x), (torch.digamma, wide)],
     "distances": [(lambda x, y: torch.cdist(x, y, 3.0), x, y)],
     "divide_rounded": [
-        (lambda a, b: a.div(b, rounding_mode="trunc"), torch.tensor([3.0, 6]).half(), torch.tensor([0.3, 0.6]).half()),
+        (
+            lambda a, b: a.div(b, rounding_mode="trunc"),
+            torch.tensor([3.0, 6]).half(),
+            torch.tensor([0.3, 0.6]).half(),
+        ),
     ],
     "einsum": [(lambda z: torch.einsum("ij,kj->ik", z, z), z)],
-    "embedding_bag": [(lambda i, w, o: functional.embedding_bag(i, w, o, mode="mean", padding_idx=0), rows, wide, torch.tensor([0, 0, 2]))],
-    "embedding_renorm": [(lambda i, w: functional.embedding(i, w * 1, max_norm=5.0, norm_type=inf), places, x)],
+    "embedding_bag": [
+        (
+            lambda i, w, o: functional.embedding_bag(i, w, o, mode="mean", padding_idx=0),
+            rows,
+            wide,
+            torch.tensor([0, 0, 2]),
+        )
+    ],
+    "embedding_renorm": [
+        (lambda i, w: functional.embedding(i, w * 1, max_norm=5.0, norm_type=inf), places, x)
+    ],
     "equal": [(lambda z: z == z.flip(0), z)],
     "erf": [(torch.erf, unit * 3)],
     "erfc": [(lambda x: torch.erfc(x).log(), x)],
     "erfcx": [(torch.special.erfcx, x.abs() * 3)],
     "erfinv": [(torch.erfinv, unit), (torch.erfinv, x / 9)],
     "exact_product": [(lambda x: x.prod(1), big)],
-    "exact_sum": [(lambda x: x.sum(), big), (lambda x: x.sum(1, dtype=torch.int32), big * 0 + 2**30)],
+    "exact_sum": [
+        (lambda x: x.sum(), big),
+        (lambda x: x.sum(1, dtype=torch.int32), big * 0 + 2**30),
+    ],
     "exp": [(torch.exp, z)],
     "expm1": [(lambda x: torch.expm1(x * 1e-9) * 1e9, x)],
     "extreme": [(torch.amax, odd), (lambda x: x.aminmax(dim=0), whole[0, 0]), (torch.max, odd)],
     "extreme_and_position": [(lambda x: x.min(1), odd)],
-    "floor_divide": [(lambda x: x // 0.1, torch.tensor([1.0, -2.0]).double()), sized(lambda n: -n // 2)],
+    "floor_divide": [
+        (lambda x: x // 0.1, torch.tensor([1.0, -2.0]).double()),
+        sized(lambda n: -n // 2),
+    ],
     "fmax": [(torch.fmax, odd, y)],
     "fmin": [(torch.fmin, y, odd)],
     "fractional_range": [(lambda x: x[0, 0] + torch.arange(0.1, 1.1), x)],
     "frexp": [(torch.frexp, odd)],
     "gcd": [(torch.gcd, whole, whole.flip(1)), (torch.lcm, whole.int(), whole[0].int())],
-    "aten_grid_sampler": [(lambda x: aten.grid_sampler_3d(x[None], x[None, ..., :3] / 9, 0, 0, False), cube)],
+    "aten_grid_sampler": [
+        (lambda x: aten.grid_sampler_3d(x[None], x[None, ..., :3] / 9, 0, 0, False), cube)
+    ],
     "histc": [(lambda x: x.histc(5), x)],
     "hypot": [(torch.hypot, odd * 1e30, y * 1e30)],
     "in_either_part": [(torch.isnan, torch.complex(x, odd))],
     "index_put_unchecked": [(lambda x, i: aten._index_put_impl(x, [i], x, True), x, rows)],
-    "index_put_with_masks": [(lambda x, i, m: x.index_put((i, m), x[0, :2]), x, rows[:2], torch.tensor([True, False, False, True]))],
-    "index_reduce": [(lambda x, i, y: x.index_reduce(0, i, y, "amax", include_self=False), x, rows, y)],
-    "index_with_masks": [(lambda x, i, m: x[i, m], x, rows[:2], torch.tensor([True, False, False, True]))],
-    "inverse_real_transform": [(lambda x: torch.fft.hfft2(x, dim=(0, -1)), cube[0]), (torch.fft.hfft, x[0])],
+    "index_put_with_masks": [
+        (
+            lambda x, i, m: x.index_put((i, m), x[0, :2]),
+            x,
+            rows[:2],
+            torch.tensor([True, False, False, True]),
+        )
+    ],
+    "index_reduce": [
+        (lambda x, i, y: x.index_reduce(0, i, y, "amax", include_self=False), x, rows, y)
+    ],
+    "index_with_masks": [
+        (lambda x, i, m: x[i, m], x, rows[:2], torch.tensor([True, False, False, True]))
+    ],
+    "inverse_real_transform": [
+        (lambda x: torch.fft.hfft2(x, dim=(0, -1)), cube[0]),
+        (torch.fft.hfft, x[0]),
+    ],
     "isclose": [(lambda a: torch.isclose(a, a + 1, rtol=0.3), whole)],
     "isfinite": [(torch.isfinite, torch.complex(x, odd))],
     "item": [(lambda x: x * x[0, 0].item(), wide + 1e-9)],
@@ -160,17 +202,30 @@ CASES = {
     ],
     "round_to_integer": [sized(lambda n: round(n * 1.5))],
     "scale": [(lambda z: aten.mul.Scalar(z, 2j), z)],
-    "scatter": [(lambda x, i, y: x.scatter(0, i, y), x, places, y), (lambda x, i, y: x.scatter(0, i, y, reduce="multiply"), x, places, y)],
+    "scatter": [
+        (lambda x, i, y: x.scatter(0, i, y), x, places, y),
+        (lambda x, i, y: x.scatter(0, i, y, reduce="multiply"), x, places, y),
+    ],
     "scatter_add": [(lambda x, i, y: x.scatter_add(0, i, y), x, places, y)],
     "scatter_reduce": [(lambda x, i: x.scatter_reduce(0, i, x[:2, :3], "mean"), whole, places)],
     "scatter_value": [(lambda x, i: x.scatter(0, i, 2.0, reduce="add"), x, places)],
-    "searchsorted": [(torch.searchsorted, ascending, x.round()), (lambda x, y: torch.searchsorted(x.sort().values, y), x, y)],
+    "searchsorted": [
+        (torch.searchsorted, ascending, x.round()),
+        (lambda x, y: torch.searchsorted(x.sort().values, y), x, y),
+    ],
     "shift_left": [(lambda x: x << 3, tensor(torch.uint8) * 20)],
     "shift_right": [(lambda x: x >> 4, tensor(torch.uint8) * 28)],
     "sign": [(torch.sign, odd)],
     "signbit": [(torch.signbit, odd.nan_to_num())],
     "sinh": [(torch.sinh, wide)],
     "size_of_complex": [(lambda z: z.real * z.shape[1], z)],
+    "skip_error_check": [
+        (
+            lambda x, i: (aten._linalg_check_errors(i, "inv", is_matrix=True), x + 1),
+            x,
+            rows[1].int(),
+        )
+    ],
     "sort": [(lambda x: x.sort(stable=True, descending=True), odd)],
     "split_with_sizes": [(lambda x: x.split([1, 3], 1), whole.to(torch.uint16))],
     "squeeze_nothing": [(lambda x: x.squeeze(1), x)],
@@ -178,7 +233,11 @@ CASES = {
     "tan": [(torch.tan, wide)],
     "to_float": [sized(lambda n: n * 0.1)],
     "transposed_with_padding": [
-        (lambda x, w: functional.conv_transpose1d(x, w, x[0, :, 0], 1, 1, 1, 1, 2), cube[0], cube[0, :, :, :2].transpose(0, 1)[:, [0, 1, 2, 0, 1]]),
+        (
+            lambda x, w: functional.conv_transpose1d(x, w, x[0, :, 0], 1, 1, 1, 1, 2),
+            cube[0],
+            cube[0, :, :, :2].transpose(0, 1)[:, [0, 1, 2, 0, 1]],
+        ),
     ],
     "true_divide": [sized(lambda n: n / 7)],
     "unchanged": [(lambda x: x.squeeze((0, 1)), x)],
@@ -190,7 +249,13 @@ CASES = {
 STATIC_ONLY = {"as_strided_scatter", "pair_distances"}
 
 REFUSALS = {
-    "antialias_with_corners": (lambda x: functional.interpolate(x, (3, 3), None, "bilinear", True, antialias=True), cube),
+    "antialias_with_corners": (
+        lambda x: functional.interpolate(x, (3, 3), None, "bilinear", True, antialias=True),
+        cube,
+    ),
     "as_strided_of_view": (lambda x: x.T.as_strided((2, 2), (1, 3)), x),
-    "resample_bytes": (lambda x: functional.interpolate(x, (9, 9), mode="bilinear"), cube.abs().byte()),
+    "resample_bytes": (
+        lambda x: functional.interpolate(x, (9, 9), mode="bilinear"),
+        cube.abs().byte(),
+    ),
 }

@@ -70,7 +70,9 @@ def test_repeats_are_grouped_and_logged_at_their_level(caplog):
         return x
 
     with caplog.at_level(logging.INFO, "dispatch"):
-        (found,) = dispatch.check(model, (tensor(torch.bfloat16),), target="onnxruntime").diagnostics
+        (found,) = dispatch.check(
+            model, (tensor(torch.bfloat16),), target="onnxruntime"
+        ).diagnostics
     assert found.count == 5
     logged = [record for record in caplog.records if record.name == "dispatch"]
     assert [(record.levelno, record.diagnostic) for record in logged] == [(logging.INFO, found)]
@@ -95,7 +97,9 @@ def indexed(x, index):
 
 def test_verification_names_a_wrong_overload_in_the_middle():
     args = tensor(), torch.tensor([2, 0])
-    whole, node, *_ = refusal(indexed, *args, registry=troubled.wrong_relu(), verify=True).diagnostics
+    whole, node, *_ = refusal(
+        indexed, *args, registry=troubled.wrong_relu(), verify=True
+    ).diagnostics
     assert (whole.code, node.code, node.operator) == ("AD501", "AD502", "aten::relu")
     assert "hidden.relu()" in node.location.source and "custom <lambda>" in node.notes[1]
     assert codes(export_right(indexed, *args, verify="nodes")) == []

@@ -77,7 +77,10 @@ def test_a_failed_export_saves_its_report_and_no_model(run, tmp_path):
         (["check", f"{MODELS}:wrong_relu"], "must return"),
         (["check", f"{MODELS}:healthy", "--dtype", "int8"], "float type"),
         (["check", f"{MODELS}:healthy", "--opset", "99"], "opset"),
-        (["check", f"{MODELS}:healthy", "--registry", f"{MODELS}:LINES"], "not a dispatch.Registry"),
+        (
+            ["check", f"{MODELS}:healthy", "--registry", f"{MODELS}:LINES"],
+            "not a dispatch.Registry",
+        ),
         (["check", f"{MODELS}:healthy", "--target", MODELS], "not a valid"),
         (["export", f"{MODELS}:healthy", "-o", "no/folder.onnx"], "folder does not exist"),
         (["explain", "AD999"], "AD101"),
@@ -177,7 +180,9 @@ def test_a_bad_line_is_reported_and_the_rest_is_read(run, tmp_path, line, messag
 
 def test_a_pasted_table(run, tmp_path):
     row = "aten.relu.default | suite/net | ((T([2], f16),), {}) |"
-    (tmp_path / "table.txt").write_text(f"operator name | model\n|---|---|\n{row}\n| {row}\nFooter\n")
+    (tmp_path / "table.txt").write_text(
+        f"operator name | model\n|---|---|\n{row}\n| {row}\nFooter\n"
+    )
     status, result, _ = scan(run, "table.txt")
     assert (status, result["models"]["suite/net"]["native"]) == (0, 2)
 
@@ -185,6 +190,11 @@ def test_a_pasted_table(run, tmp_path):
 @needs_shared
 def test_real_logs_and_a_real_table(run):
     _, logs, err = scan(run, SHARED / "data/operator_logs")
-    assert (logs["lines"], logs["total"]["calls"], len(logs["models"]), err) == (23513, 150445, 155, "")
+    assert (logs["lines"], logs["total"]["calls"], len(logs["models"]), err) == (
+        23513,
+        150445,
+        155,
+        "",
+    )
     _, table, err = scan(run, SHARED / "data/operator_table.txt")
     assert (table["lines"], err) == (100, "")

@@ -14,7 +14,9 @@ from tests.helpers import export_right, op_types, tensor
 
 aten = torch.ops.aten
 REGISTRY = dispatch.Registry.from_torchlib(23, supplements=False)
-BY_NAME = {item.name: item for name in REGISTRY.operators()[::-1] for item in REGISTRY.overloads(name)}
+BY_NAME = {
+    item.name: item for name in REGISTRY.operators()[::-1] for item in REGISTRY.overloads(name)
+}
 
 
 @pytest.mark.parametrize("name", corrections.MORE_DTYPES)

@@ -28,7 +28,9 @@ def test_bool_plus_bool():
 def test_each_call_gets_the_overload_of_its_dtype():
     table = {torch.ops.testing.double.default: [by_adding, by_multiplying]}
     args = tensor(), tensor(torch.int64)
-    program = export_right(lambda x, n: (double(x), double(n)), *args, custom_translation_table=table)
+    program = export_right(
+        lambda x, n: (double(x), double(n)), *args, custom_translation_table=table
+    )
     assert op_types(program) == ["Add", "Mul"]
 
 
@@ -129,7 +131,9 @@ def test_opsets(opset, optimize):
 
     plain = lambda x: functional.gelu(x).softmax(-1)  # noqa: E731
     x = tensor(torch.float32, 1, 4, 3, 4)
-    program = export_right(model if opset > 17 else plain, x, opset_version=opset, optimize=optimize)
+    program = export_right(
+        model if opset > 17 else plain, x, opset_version=opset, optimize=optimize
+    )
     assert program.model.opset_imports[""] == opset
 
 

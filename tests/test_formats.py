@@ -17,7 +17,9 @@ HOSTILE = "<script>`|[x](y) {0}\x1b[31m\n# title"
 def report():
     found = dispatch.check(*troubled.troubled(), target="onnxruntime").diagnostics
     place = Location(HOSTILE, HOSTILE, source=HOSTILE)
-    nowhere = dispatch.Diagnostic(rules.SAFE_REPAIR, HOSTILE, HOSTILE, (HOSTILE,), place, (HOSTILE,))
+    nowhere = dispatch.Diagnostic(
+        rules.SAFE_REPAIR, HOSTILE, HOSTILE, (HOSTILE,), place, (HOSTILE,)
+    )
     return dispatch.Report([*found, nowhere])
 
 
@@ -63,8 +65,14 @@ def test_sarif_has_what_github_requires(report):
         rule = known[result["ruleId"]]
         for part in ("shortDescription", "fullDescription", "help"):
             assert 0 < len(rule[part]["text"]) <= 1024
-        assert result["message"]["text"] and result["partialFingerprints"]["primaryLocationLineHash"]
+        assert result["message"]["text"]
+        assert result["partialFingerprints"]["primaryLocationLineHash"]
         place = result["locations"][0]["physicalLocation"]
-        assert all(place["region"][key] >= 1 for key in "startLine startColumn endLine endColumn".split())
+        assert all(
+            place["region"][key] >= 1 for key in "startLine startColumn endLine endColumn".split()
+        )
         assert not re.match(r"/|\w+:|$", place["artifactLocation"]["uri"])
-    assert run["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "tests/troubled.py"
+    assert (
+        run["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
+        == "tests/troubled.py"
+    )

@@ -16,14 +16,18 @@ EACH = [
 
 
 def dynamic(args):
-    return tuple({axis: torch.export.Dim.AUTO for axis in range(item.ndim)} for item in args)
+    return tuple(dict.fromkeys(range(item.ndim), torch.export.Dim.AUTO) for item in args)
 
 
 def export(function, args, is_dynamic, **options):
     shapes = (dynamic(args),) if is_dynamic else None
     copies = tuple(item.clone() for item in args)
     return dispatch.export(
-        lambda *args: function(*args), copies, target="onnxruntime", dynamic_shapes=shapes, **options
+        lambda *args: function(*args),
+        copies,
+        target="onnxruntime",
+        dynamic_shapes=shapes,
+        **options,
     )
 
 
@@ -65,7 +69,9 @@ def test_an_overload_is_used_right_and_still_needed(name, case, monkeypatch):
 def test_a_call_with_no_right_translation_is_refused(name):
     function, *args = REFUSALS[name]
     assert name in str(refusal(function, *args))
-    bare = export(function, args, False, registry=dispatch.Registry.from_torchlib(supplements=False))
+    bare = export(
+        function, args, False, registry=dispatch.Registry.from_torchlib(supplements=False)
+    )
     assert difference(bare, function, args)
 
 
@@ -94,7 +100,9 @@ def test_one_export_serves_other_sizes(function):
 def test_a_spectral_pipeline(dtype):
     def filtered(signal, window):
         spectrum = torch.stft(signal, 16, 4, window=window, return_complex=True)
-        kept = torch.where(spectrum.isfinite() & ~(spectrum + 1j).isreal(), spectrum * (0.5 + 1j), 0)
+        kept = torch.where(
+            spectrum.isfinite() & ~(spectrum + 1j).isreal(), spectrum * (0.5 + 1j), 0
+        )
         return torch.istft(kept.conj(), 16, 4, window=window)
 
     export_right(filtered, tensor(dtype, 2, 64), torch.hann_window(16, dtype=dtype))
@@ -148,7 +156,9 @@ HISTORY = {
     "softmax": lambda x: (x.softmax(1), x.log_softmax(0)),
     "softmax with dtype": lambda x: (x.softmax(1, torch.float64), x.log_softmax(0, torch.float32)),
     "sums with dtype": lambda x: (x.sum(1, dtype=torch.float64), x.cumsum(0, dtype=torch.int16)),
-    "batch norm": lambda x: torch.native_batch_norm(x, x[0], x[1], x[2], x[0].abs() + 1, False, 0.1, 1e-5)[0],
+    "batch norm": lambda x: torch.native_batch_norm(
+        x, x[0], x[1], x[2], x[0].abs() + 1, False, 0.1, 1e-5
+    )[0],
     "group norm": lambda x: torch.native_group_norm(x, x[0], x[1], 3, 4, 1, 1, 1e-5),
     "clamp": lambda x: (x.clamp(1, 4), x.clamp(max=0.5), x.clamp(x[0], x[1])),
     "binary cross entropy": lambda x: functional.binary_cross_entropy(x.sigmoid(), (x / 9).abs()),
@@ -171,15 +181,21 @@ def _supported(function, dtype):
     return True
 
 
-COMMON = sorted((dtypes.NUMBERS | dtypes.EXACT) - {torch.uint16, torch.uint32, torch.uint64}, key=str)
+COMMON = sorted(
+    (dtypes.NUMBERS | dtypes.EXACT) - {torch.uint16, torch.uint32, torch.uint64}, key=str
+)
 
 
 @pytest.mark.parametrize("dtype", COMMON, ids=str)
 def test_operators_with_a_history_of_dtype_faults(dtype):
     x = tensor(dtype) / 4 if dtype.is_floating_point else tensor(dtype)
-    functions = {name: function for name, function in HISTORY.items() if _supported(function, dtype)}
+    functions = {
+        name: function for name, function in HISTORY.items() if _supported(function, dtype)
+    }
     assert len(functions) >= 8
-    faults = {name: difference(export(each, [x], False), each, [x]) for name, each in functions.items()}
+    faults = {
+        name: difference(export(each, [x], False), each, [x]) for name, each in functions.items()
+    }
     assert {name: fault for name, fault in faults.items() if fault} == {}
 
 

@@ -58,7 +58,9 @@ def test_a_misspelt_operator_suggests_the_right_one(registry):
         registry.register("aten::rellu", plain)
 
 
-@pytest.mark.parametrize(("function", "first"), [(plain, "Abs"), (scripted, "Neg"), (traced, "Abs")])
+@pytest.mark.parametrize(
+    ("function", "first"), [(plain, "Abs"), (scripted, "Neg"), (traced, "Abs")]
+)
 def test_each_kind_of_function_is_exported_and_left_unchanged(registry, function, first):
     before = set(vars(function)) - {"_op_signature"}
     assert registry.register("aten::abs")(function) is function

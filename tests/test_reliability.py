@@ -63,7 +63,9 @@ def test_any_argument_gives_a_match_or_a_dispatch_error(name, data):
     assert answer(lambda: WARM.resolve(name, *args, **kwargs))
 
 
-RIVALS = [getattr(test_matcher, name) for name in "tied exact floats renamed optional_input".split()]
+RIVALS = [
+    getattr(test_matcher, name) for name in "tied exact floats renamed optional_input".split()
+]
 
 
 @settings(max_examples=300)
@@ -110,7 +112,9 @@ def test_threads_never_see_a_stale_answer():
 
 def test_concurrent_exports():
     def work(dtype):
-        return dispatch.export(torch.relu, (torch.ones(2, dtype=dtype),), verify=True, target="onnxruntime")
+        return dispatch.export(
+            torch.relu, (torch.ones(2, dtype=dtype),), verify=True, target="onnxruntime"
+        )
 
     chosen = [torch.float32, torch.bfloat16, torch.int64, torch.float16]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -183,7 +187,9 @@ dispatch.export(torch.relu, (torch.ones(2),))
 
 
 def mutations(text):
-    pieces = st.sampled_from([*'()[]{},:|"-\n\0', "T(", "null", "9" * 30, "1e999", "**"]) | st.text(max_size=3)
+    pieces = st.sampled_from([*'()[]{},:|"-\n\0', "T(", "null", "9" * 30, "1e999", "**"]) | st.text(
+        max_size=3
+    )
     edit = st.tuples(st.integers(0, len(text)), st.integers(0, 12), pieces)
 
     def apply(edits):

@@ -67,7 +67,9 @@ def test_neighbouring_repairs_share_their_casts_and_the_users_stay():
 
 
 def test_a_value_is_rounded_before_it_is_compared():
-    export_right(lambda x: (x + 0.001 == x, (x * 1.001).floor()), torch.tensor([100.0, -200]).bfloat16())
+    export_right(
+        lambda x: (x + 0.001 == x, (x * 1.001).floor()), torch.tensor([100.0, -200]).bfloat16()
+    )
 
 
 def test_the_finished_graph_is_audited(monkeypatch):
@@ -78,7 +80,9 @@ def test_the_finished_graph_is_audited(monkeypatch):
 
     monkeypatch.setattr(optimising, "optimise", sabotage)
     assert codes(refusal(torch.tanh, tensor(torch.float64))) == ["AD301"]
-    monkeypatch.setattr(optimising, "optimise", lambda model: setattr(model.graph[0], "op_type", "Relu"))
+    monkeypatch.setattr(
+        optimising, "optimise", lambda model: setattr(model.graph[0], "op_type", "Relu")
+    )
     program = dispatch.export(torch.abs, (tensor(torch.int16),), target="onnxruntime")
     assert codes(program) == ["AD202"]
     assert difference(program, torch.relu, (tensor(torch.int16),)) is None
@@ -113,7 +117,11 @@ def test_half_activations_with_float32_parameters(dtype):
     x = tensor(dtype, 2, 4, 4)
     for layer in (torch.nn.LayerNorm(4), torch.nn.BatchNorm1d(4), torch.nn.GroupNorm(2, 4)):
         export_right(layer.eval(), x)
-    export_right(lambda x, m: functional.scaled_dot_product_attention(x, x, x, m), x / 4, tensor(torch.float32, 4, 4))
+    export_right(
+        lambda x, m: functional.scaled_dot_product_attention(x, x, x, m),
+        x / 4,
+        tensor(torch.float32, 4, 4),
+    )
 
 
 @needs_shared

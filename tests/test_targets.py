@@ -28,7 +28,9 @@ def test_the_runtime_target_agrees_with_the_runtime(opset):
         for dtype in sorted(dtypes.NUMBERS, key=str):
             inputs = [torch.int64 if (count, i) == (3, 1) else dtype for i in range(count)]
             kinds = tuple(tensor_type(dtypes.TO_ONNX[item]) for item in inputs)
-            node = dispatch.TypedNode("", op_type, opset, kinds, kinds[:1], tuple(attributes.items()))
+            node = dispatch.TypedNode(
+                "", op_type, opset, kinds, kinds[:1], tuple(attributes.items())
+            )
             if not specification.judge(node).legal:
                 continue
             legal = target.judge(node).legal
@@ -41,9 +43,13 @@ def test_the_runtime_target_agrees_with_the_runtime(opset):
 def runs(op_type, opset, inputs, attributes):
     make = onnx.helper
     feeds = {f"x{i}": torch.ones(2, 2, dtype=dtype) for i, dtype in enumerate(inputs)}
-    values = [make.make_tensor_value_info(k, dtypes.TO_ONNX[v.dtype], [2, 2]) for k, v in feeds.items()]
+    values = [
+        make.make_tensor_value_info(k, dtypes.TO_ONNX[v.dtype], [2, 2]) for k, v in feeds.items()
+    ]
     result = make.make_tensor_value_info("y", dtypes.TO_ONNX[inputs[0]], None)
-    graph = make.make_graph([make.make_node(op_type, feeds, ["y"], **attributes)], "g", values, [result])
+    graph = make.make_graph(
+        [make.make_node(op_type, feeds, ["y"], **attributes)], "g", values, [result]
+    )
     model = make.make_model(graph, opset_imports=[make.make_opsetid("", opset)], ir_version=10)
     try:
         runtime.Session(model.SerializeToString(), threads=1)(feeds)

@@ -54,7 +54,7 @@ def for_function(name: str) -> Callable[[Parameter], Parameter]:
 
 def for_supplement(parameter: Parameter) -> Parameter:
     """Supplements are narrowed by `dtypes=` and `when=`, so their parameters take anything."""
-    return dataclasses.replace(parameter, form=ANYTHING, takes_none=True)
+    return dataclasses.replace(parameter, form=ANYTHING, takes_none=True, trusted=True)
 
 
 def _correct(function: str, parameter: Parameter) -> Parameter:

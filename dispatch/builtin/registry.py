@@ -11,9 +11,8 @@ from onnxscript.function_libs.torch_lib import ops, registration
 from dispatch import overloads, torch_internals
 from dispatch.builtin import corrections
 from dispatch.diagnostics import report
-from dispatch.diagnostics.record import Level
 from dispatch.diagnostics.report import DispatchError
-from dispatch.diagnostics.rules import checked
+from dispatch.diagnostics.rules import Level, checked
 from dispatch.matching import operators
 from dispatch.matching.overload import Overload, Precedence
 from dispatch.matching.table import DEFAULT_OPSET, Overloads, OverloadTable
@@ -34,7 +33,7 @@ class Registry(OverloadTable):
 
         Args:
             opset: The ONNX opset to select overloads for.
-            supplements: Whether to include this package's overloads, which mend and extend torchlib.
+            supplements: Whether to include this package's own, which mend and extend torchlib.
         """
         registry = cls(opset)
         builtin = _supplemented() if supplements else _torchlib()

@@ -86,7 +86,9 @@ def registry(reference: str | None) -> Registry | None:
 
 def options(arguments: argparse.Namespace) -> Options:
     """Read the options that most commands share."""
-    return Options.of(arguments.target, registry(arguments.registry), arguments.opset, arguments.repair)
+    return Options.of(
+        arguments.target, registry(arguments.registry), arguments.opset, arguments.repair
+    )
 
 
 def model(reference: str) -> LoadedModel:

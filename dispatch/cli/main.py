@@ -60,7 +60,11 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
         added.add_argument("--verify", action="store_true", help="compare with eager PyTorch")
         added.add_argument(
-            "--verify-nodes", dest="verify", action="store_const", const="nodes", help="each node too"
+            "--verify-nodes",
+            dest="verify",
+            action="store_const",
+            const="nodes",
+            help="each node too",
         )
         added.add_argument("--warnings-as-errors", action="store_true", help="fail on a warning")
 

@@ -12,6 +12,7 @@ from torch.utils import _pytree
 from dispatch import dtypes
 from dispatch.cli import loading, output
 from dispatch.cli.main import CLEAN, FINDINGS
+from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.exporting.entry_points import check, export
 from dispatch.exporting.pipeline import Source
@@ -52,7 +53,7 @@ def _export(arguments: argparse.Namespace, shared: dict[str, Any]) -> Report:
 def _check(arguments: argparse.Namespace, shared: dict[str, Any]) -> Report:
     names = arguments.dtype.split(",") if arguments.dtype else []
     chosen: list[torch.dtype | None] = [*dict.fromkeys(map(_float_named, names))]
-    found = []
+    found: list[Diagnostic] = []
     for dtype in output.tracked(chosen or [None], "Checking"):
         # Each dtype gets a new model: converting one twice would round its weights twice.
         model, args, options = loading.model(arguments.model)

@@ -49,7 +49,7 @@ class Output:
             files.check_destination(path)
         by_suffix = _SUFFIXES.get(pathlib.Path(path or "").suffix.lower())
         default = by_suffix if by_suffix in arguments.formats else arguments.formats[0]
-        self.format: str = arguments.format or default
+        self.format = str(arguments.format or default)
         self._is_terminal = path is None and sys.stdout.isatty()
         self._has_colour = self._is_terminal and not os.environ.get("NO_COLOR")
 

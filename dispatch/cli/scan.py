@@ -33,7 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
             *(["\n".join(sorted(reasons))] if reasons else []),
             f"{total.counts.total():,} calls on {scan.lines:,} lines: "
             + ", ".join(f"{total.counts[status]:,} {status}" for status in statuses)
-            + f"\ncoverage of forward calls: {_percentage(total)}; bad lines: {len(scan.bad_lines)}",
+            + f"\ncoverage of forward calls: {_percentage(total)}; "
+            f"bad lines: {len(scan.bad_lines)}",
         )
     elif not scan.bad_lines:
         raise ValueError("the files hold no call")
@@ -53,6 +54,8 @@ def _table(subject: str, tallies: dict[str, Tally], statuses: list[Status]) -> T
             _percentage(tally),
             *(f"{tally.counts[status]:,}" if tally.counts[status] else "" for status in statuses),
         ]
-        for name, tally in sorted(tallies.items(), key=lambda item: (-item[1].counts.total(), item[0]))
+        for name, tally in sorted(
+            tallies.items(), key=lambda item: (-item[1].counts.total(), item[0])
+        )
     ]
     return Table(f"Calls by {subject}", [subject, "calls", "coverage", *statuses], rows)

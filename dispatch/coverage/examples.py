@@ -69,10 +69,15 @@ def _argument(operator: Operator, slot: Slot, guess: Guess, dtype: torch.dtype) 
     if not slot.required and name not in ("min", "max"):
         return slot.default
     if "Tensor" in kind:
-        is_class = name == "target" and operator.family in ("aten::nll_loss", "aten::nll_loss_forward")
+        is_class = name == "target" and operator.family in (
+            "aten::nll_loss",
+            "aten::nll_loss_forward",
+        )
         if name in _PER_CHANNEL or (guess.vectors and (name in {*_INDICES, "weight"} or is_class)):
             shape = (2,)
-        dtype = torch.int64 if name in _INDICES or is_class else torch.bool if name in _MASKS else dtype
+        dtype = (
+            torch.int64 if name in _INDICES or is_class else torch.bool if name in _MASKS else dtype
+        )
         tensor = TensorSpec(shape, dtype)
         return [tensor] * (1 if name in _INDICES else 2) if "List" in kind else tensor
     if "List" in kind:

@@ -13,7 +13,9 @@ MAX_LINE_LENGTH = 100_000
 _SUFFIXES = (".txt", ".log")
 _OPERATOR = r"(?P<operator>\w+(?:\.|::)\w+(?:\.\w+)?)"
 _HEADER = re.compile(rf"operator\s*:\s*{_OPERATOR}", re.IGNORECASE | re.ASCII)
-_COUNTED = re.compile(r"cnt\s*:\s*(?P<count>\d{1,18})\s*,(?P<arguments>.*)", re.IGNORECASE | re.ASCII)
+_COUNTED = re.compile(
+    r"cnt\s*:\s*(?P<count>\d{1,18})\s*,(?P<arguments>.*)", re.IGNORECASE | re.ASCII
+)
 _ROW = re.compile(rf"\|? *{_OPERATOR} *[|\t](?P<model>[^|\t]*)[|\t](?P<arguments>.*)", re.ASCII)
 _MEANT_AS_HEADER = re.compile(r"operator\s*:|(?:\S+\s+)?aten[.:]", re.IGNORECASE)
 _MEANT_AS_CALL = re.compile(r"^cnt|^\W*aten[.:]|\bT\(\[", re.IGNORECASE)
@@ -57,7 +59,7 @@ def files_in(paths: Iterable[str]) -> list[pathlib.Path]:
 
 
 def read(path: pathlib.Path) -> Iterator[LoggedCall | BadLine]:
-    """Yield each call and each bad line. A title above the data, or a table's footer, is neither."""
+    """Yield each call and each bad line. A leading title, or a table's footer, is neither."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         # The suite's folder is part of the name, because file names repeat across suites.
         model = f"{path.resolve().parent.name}/{path.stem.removesuffix('_training')}"

@@ -39,8 +39,12 @@ def select(registry: OverloadTable, pattern: str) -> list[str]:
     return [
         name
         for name in registry.operators()
-        if any(fnmatch.fnmatchcase(text.lower(), wanted) for text in (name, name.partition("::")[2]))
-        and not name.startswith(("_operator::", "math::", "torch::", "builtins::", "higher_order::"))
+        if any(
+            fnmatch.fnmatchcase(text.lower(), wanted) for text in (name, name.partition("::")[2])
+        )
+        and not name.startswith(
+            ("_operator::", "math::", "torch::", "builtins::", "higher_order::")
+        )
     ]
 
 
@@ -64,7 +68,13 @@ def to_document(matrix: Matrix, target: str, opset: int) -> dict[str, Any]:
         }
         for name, cells in matrix.items()
     }
-    return {"format": FORMAT, "version": VERSION, "target": target, "opset": opset, "operators": table}
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "target": target,
+        "opset": opset,
+        "operators": table,
+    }
 
 
 def to_html(matrix: Matrix, target: str, opset: int) -> str:

@@ -107,7 +107,9 @@ class Scan:
             "version": VERSION,
             "lines": self.lines,
             "total": self.total.to_record(),
-            "operators": {name: self.operators[name].to_record() for name in sorted(self.operators)},
+            "operators": {
+                name: self.operators[name].to_record() for name in sorted(self.operators)
+            },
             "models": {name: self.models[name].to_record() for name in sorted(self.models)},
             "bad_lines": [line._asdict() for line in self.bad_lines],
         }

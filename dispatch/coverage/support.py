@@ -11,8 +11,9 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree
 
 from dispatch.coverage.literals import TensorSpec
-from dispatch.diagnostics.record import Diagnostic, Level, describe_exception
+from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.diagnostics.report import DispatchError
+from dispatch.diagnostics.rules import Level
 from dispatch.exporting.options import Options
 from dispatch.matching import calls
 from dispatch.matching.operators import Operator

@@ -125,7 +125,9 @@ class DispatchError(RuntimeError):
         if len(errors) <= _ERRORS_IN_FULL:
             return "\n\n".join(map(str, errors or self.diagnostics))
         headlines = [str(item).partition("\n")[0] for item in errors[1:_ERRORS_LISTED]]
-        closing = f"{len(errors)} errors in all; print this exception's `report` to see each in full"
+        closing = (
+            f"{len(errors)} errors in all; print this exception's `report` to see each in full"
+        )
         return "\n".join([str(errors[0]), "", *headlines, closing])
 
     def __repr__(self) -> str:

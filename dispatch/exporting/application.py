@@ -87,7 +87,7 @@ class _Fakes:
     def _size(self) -> torch.SymInt:
         size = self.environment.create_unbacked_symint()
         torch._check(size >= 0)
-        return size  # type: ignore[no-any-return]
+        return size
 
     def of(self, argument: Argument, operand: Any) -> Any:
         if isinstance(operand, list | tuple):
@@ -95,7 +95,11 @@ class _Fakes:
         if argument.kind not in (TENSOR, SYMBOL) and not isinstance(operand, ir.Value):
             return operand
         wanted = argument.dtype and dtypes.stored(argument.dtype)
-        if not isinstance(operand, ir.Value) or operand.dtype is not wanted or operand.shape is None:
+        if (
+            not isinstance(operand, ir.Value)
+            or operand.dtype is not wanted
+            or operand.shape is None
+        ):
             raise TypeError(f"the match is for {argument} with a known rank, not {operand!r}")
         if argument.kind is not TENSOR:
             return torch.empty((), dtype=argument.dtype).item()

@@ -55,7 +55,9 @@ def _fill_types(node: ir.Node, opset: int) -> None:
 def _widen(node: ir.Node, judge: Judge) -> None:
     builder = Builder(judge)
     typings = [(type_name(value), None) for value in node.outputs]
-    outputs = builder.emit(node.op_type, node.inputs, node.attributes, len(typings), typings=typings)
+    outputs = builder.emit(
+        node.op_type, node.inputs, node.attributes, len(typings), typings=typings
+    )
     assert node.graph is not None
     ir.convenience.replace_nodes_and_values(
         node.graph, node, [node], builder.nodes, node.outputs, outputs

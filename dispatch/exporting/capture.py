@@ -40,7 +40,7 @@ def as_module(model: Callable[..., Any]) -> torch.nn.Module:
 
 def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> ExportedProgram:
     """Capture a module. Raises a DispatchError that has torch's exception as its cause."""
-    failures = []
+    failures: list[Exception] = []
     for strategy in torch_internals.get("capture_strategies"):
         # TorchDynamo, which the later strategy uses, records every frame by itself.
         with contextlib.nullcontext() if failures else _keeping_all_frames(module):
@@ -56,7 +56,9 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
 def failure(rule: Rule, headline: str, error: BaseException) -> DispatchError:
     """Report an exception of torch's, at the innermost line of the user's in its traceback."""
     frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if sites.is_users_file(frame[0])
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if sites.is_users_file(frame[0])
     ]
     location = sites.locate(frames[-1].filename, frames[-1].lineno or 0) if frames else Location()
     return DispatchError(

@@ -61,7 +61,9 @@ def _sink(node: ir.Node) -> None:
     for value in node.outputs:
         uses = tuple(value.uses())
         value.type = ir.TensorType(ir.DataType.FLOAT)
-        result = ir.Value(name=f"{value.name}_narrow", type=ir.TensorType(narrow), shape=value.shape)
+        result = ir.Value(
+            name=f"{value.name}_narrow", type=ir.TensorType(narrow), shape=value.shape
+        )
         cast = ir.node("Cast", [value], {"to": narrow}, outputs=[result], version=node.version)
         cast.meta[REPAIR_CAST] = True
         node.graph.insert_after(node, cast)

@@ -42,7 +42,7 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
     ]:
         try:
             with mode(), torch_internals.get("shape_settings")(backed_size_oblivious=True):
-                decomposed = program.run_decompositions(dict(choice))
+                decomposed: ExportedProgram = program.run_decompositions(dict(choice))
         except Exception as error:
             first = first or error
         else:
@@ -62,8 +62,6 @@ def graph_modules(program: ExportedProgram) -> list[GraphModule]:
 def _decompositions(foreign: frozenset[object]) -> list[tuple[str, Any, Any]]:
     """Build torch's table, which is slow. It grows only when a library defines new operators."""
     table = torch_internals.get("decomposition_table")(set())
-    # Like the assertions that torch removes, this only raises, which an ONNX model cannot.
-    table[torch.ops.aten._linalg_check_errors.default] = lambda *args, **kwargs: None
     return [(overload.name(), overload, function) for overload, function in table.items()]
 
 

@@ -22,9 +22,11 @@ TranslationTable = Mapping[Any, Callable[..., Any] | Sequence[Callable[..., Any]
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """Attributes:
-    opset: The model's opset. Below torchlib's, it is reached by converting the finished model.
-    judge: The target, at the opset that nodes are emitted for.
+    """What `export`, `check` and the command line have in common.
+
+    Attributes:
+        opset: The model's opset. Below torchlib's, it is reached by converting the finished model.
+        judge: The target, at the opset that nodes are emitted for.
     """
 
     opset: int

@@ -66,7 +66,9 @@ def translate(
             code = getattr(function, "__code__", None)
             location = sites.locate(code.co_filename, code.co_firstlineno) if code else Location()
             headline = f"no node uses {overload.name}, registered for {overload.operator}"
-            found.append(Diagnostic(rules.UNUSED_OVERLOAD, headline, overload.operator, (), location))
+            found.append(
+                Diagnostic(rules.UNUSED_OVERLOAD, headline, overload.operator, (), location)
+            )
     return translated, found
 
 

@@ -1,5 +1,6 @@
 """Compares a model with eager PyTorch in ONNX Runtime: as a whole, and node by node."""
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -42,7 +43,9 @@ def verify(
     assert program is not None
     if not source.args and not source.kwargs and program.graph_signature.user_inputs:
         raise ValueError("verification needs example arguments, and the program has none")
-    nodes = [node for module in functional_form.graph_modules(program) for node in module.graph.nodes]
+    nodes = [
+        node for module in functional_form.graph_modules(program) for node in module.graph.nodes
+    ]
     is_random = any(map(_is_random, nodes))
     found = []
     # Verifying must not move the caller's random number generator.
@@ -52,10 +55,8 @@ def verify(
             headline = "the model differs from eager PyTorch"
             found.append(Diagnostic(rules.MODEL_MISMATCH, headline, notes=(fault,)))
         if fault or every_node or is_random:
-            try:
+            with contextlib.suppress(_StopComparing):
                 _NodeByNode(program.graph_module, options, found).run(*_inputs(source, program))
-            except _StopComparing:
-                pass
     return found
 
 
@@ -80,8 +81,8 @@ def _inputs(source: Source, program: ExportedProgram) -> list[Any]:
 def _least_tolerance(nodes: Sequence[Node], options: Options) -> float:
     """A result is only as precise as the narrowest float on the way to it."""
     seen = {getattr(example_of(node), "dtype", None) for node in nodes}
-    seen |= {torch.float32} if options.allowed is Grade.LOSSY else set()
-    return max(value for dtype, value in comparison.TOLERANCES.items() if dtype in seen or value < 1e-6)
+    seen.add(torch.float32 if options.allowed is Grade.LOSSY else torch.float64)
+    return max(value for dtype, value in comparison.TOLERANCES.items() if dtype in seen)
 
 
 def _compare_model(
@@ -89,7 +90,9 @@ def _compare_model(
 ) -> str | None:
     program = translated.exported_program
     assert program is not None
-    kinds = [spec for spec in program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
+    kinds = [
+        spec for spec in program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT
+    ]
     pairs = zip(kinds, _user_inputs(source, program), strict=True)
     inputs = [value for spec, value in pairs if not hasattr(spec.arg, "value")]
     try:
@@ -101,7 +104,9 @@ def _compare_model(
     module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     leaves = _pytree.tree_leaves(torch.func.functional_call(module, buffers, *_copies(source)))
-    specs = [spec for spec in program.graph_signature.output_specs if spec.kind.name == "USER_OUTPUT"]
+    specs = [
+        spec for spec in program.graph_signature.output_specs if spec.kind.name == "USER_OUTPUT"
+    ]
     if len(specs) == len(leaves):
         # A result that is the same number for every input is no output of the model.
         leaves = [leaf for spec, leaf in zip(specs, leaves, strict=True) if spec.arg.name]
@@ -171,7 +176,9 @@ class _NodeByNode(torch.fx.Interpreter):
         return _NodeByNode(module, self._options, self._found).run
 
     def _skip(self, node: Node, headline: str, *notes: str) -> None:
-        self._found.append(Site.of(node).attach(Diagnostic(rules.NOT_COMPARED, headline, notes=notes)))
+        self._found.append(
+            Site.of(node).attach(Diagnostic(rules.NOT_COMPARED, headline, notes=notes))
+        )
 
     def _compare(self, node: Node, expected: Any) -> None:
         values = {item: results.stand_in(example_of(item)) for item in node.all_input_nodes}

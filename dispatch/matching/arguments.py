@@ -125,10 +125,10 @@ def _describe_rare(value: Any) -> Argument:
         return describe(value.item())
     for python in NUMBER_DTYPES:
         if isinstance(value, python):
-            return describe(python(value))  # type: ignore[call-arg]
+            return describe(python(value))
     return Argument(OTHER, None, type(value).__name__)
 
 
 def leaves(argument: Argument) -> tuple[Argument, ...]:
     """Return a list's items, or the argument alone."""
-    return argument.value if argument.kind is LIST else (argument,)  # type: ignore[no-any-return]
+    return argument.value if argument.kind is LIST else (argument,)

@@ -135,7 +135,7 @@ class Binder:
             optional = parameter.takes_none or parameter.trusted or not parameter.required
             if not optional and name != "dtype" and name not in WITHOUT_EFFECT:
                 self._reject(parameter, argument)
-            return
+            return None
         if kind is not UNKNOWN and (kind is LIST) != parameter.is_list and not parameter.trusted:
             # A list of numbers may stand for one tensor.
             as_tensor = form is INPUT and kind is LIST
@@ -151,7 +151,7 @@ class Binder:
                 if not self._fits_attribute(leaf, parameter):
                     return self._reject(parameter, argument)
             elif leaf.kind is TENSOR and (parameter.is_list or parameter.trusted):
-                key = parameter.variable or (position, index)
+                key: object = parameter.variable or (position, index)
                 groups.setdefault(key, []).append((position, index, parameter, leaf))
             elif leaf.kind is NUMBER or leaf.kind is SYMBOL:
                 if not parameter.trusted:

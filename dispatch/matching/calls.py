@@ -33,13 +33,15 @@ class Call(NamedTuple):
         """Name the arguments' types, leaving out options that are absent or without effect."""
         slots = self.operator.slots
         names, positionals = self.operator.argument_names(len(self.arguments), self.keywords)
-        shown = []
+        shown: list[object] = []
         for position, argument in enumerate(self.arguments):
             if slots and (slots[position].droppable or not slots[position].required):
                 if argument.kind in (TENSOR, DTYPE) or position in self.promotion.operands:
                     shown.append(f"{names[position]}={argument}")
             else:
-                shown.append(f"{names[position]}={argument}" if position >= positionals else argument)
+                shown.append(
+                    f"{names[position]}={argument}" if position >= positionals else argument
+                )
         return tuple(map(str, shown))
 
     def leading_dtype(self) -> torch.dtype | None:

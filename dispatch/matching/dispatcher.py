@@ -90,7 +90,13 @@ class Dispatcher:
     def _decide(
         self, cache: Cache, operator: Operator, arguments: tuple[Argument, ...], keywords: Any
     ) -> Decision:
-        key = (operator.name, operator.slots is None, arguments, keywords, torch.get_default_dtype())
+        key = (
+            operator.name,
+            operator.slots is None,
+            arguments,
+            keywords,
+            torch.get_default_dtype(),
+        )
         decision = cache.decisions.get(key)
         if decision is None:
             decision = Decision(calls.make_call(operator, arguments, keywords), cache.snapshot)

@@ -29,7 +29,9 @@ def about(
 ) -> Diagnostic:
     """Make a diagnostic about one call."""
     types, texts = call.argument_types(), tuple(map(str, notes))
-    return Diagnostic(rule, headline, call.operator.name, types, site.location(), texts, help, level)
+    return Diagnostic(
+        rule, headline, call.operator.name, types, site.location(), texts, help, level
+    )
 
 
 def subject(call: Call) -> str:

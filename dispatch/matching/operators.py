@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
+from torch._library.custom_ops import CustomOpDef
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
 from dispatch.diagnostics import rules
@@ -82,7 +83,7 @@ def identify(target: object) -> Operator:
         return _from_text(target)
     if isinstance(target, OpOverloadPacket):
         return _from_packet(target)
-    if isinstance(target, torch.library.CustomOpDef):
+    if isinstance(target, CustomOpDef):
         return _from_overload(target._opoverload)
     if isinstance(target, HigherOrderOperator):
         return Operator(f"higher_order::{target.name()}", target)

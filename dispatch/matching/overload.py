@@ -62,7 +62,8 @@ class Layout(NamedTuple):
 
     def invoke(self, function: Any, parameters: Sequence[Parameter], values: dict[int, Any]) -> Any:
         """Call the function with the values at these positions; others take their defaults."""
-        args, kwargs = [], {}
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
         in_order = True
         for parameter in parameters:
             taken = [position for position in values if self.takers[position] is parameter]

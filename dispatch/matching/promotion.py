@@ -31,7 +31,8 @@ _TABLE = [
         logaddexp logaddexp2 logical_and logical_or logical_xor where isclose allclose equal
         _operator::add _operator::sub _operator::mul _operator::floordiv _operator::mod
         _operator::pow _operator::eq _operator::ne _operator::lt _operator::le _operator::gt
-        _operator::ge _operator::lshift _operator::rshift torch::sym_max torch::sym_min prims::add prims::sub prims::mul prims::div
+        _operator::ge _operator::lshift _operator::rshift
+        torch::sym_max torch::sym_min prims::add prims::sub prims::mul prims::div
         prims::pow prims::remainder prims::fmod prims::eq prims::ne prims::lt prims::le prims::gt
         prims::ge prims::where""",
     ),
@@ -191,7 +192,11 @@ def _index_dtypes(arguments: tuple[Argument, ...], position: int) -> Promotion:
         return NOTHING
     masks = (torch.bool, torch.uint8)
     items = tuple(
-        torch.bool if item.dtype in masks else torch.int64 if item.dtype in dtypes.INTEGERS else None
+        torch.bool
+        if item.dtype in masks
+        else torch.int64
+        if item.dtype in dtypes.INTEGERS
+        else None
         for item in arguments[position].value
     )
     return Promotion({position: items})

@@ -27,11 +27,13 @@ def shortcut(decision: Decision, pattern: Node) -> Callable[[Node], Match | None
             for position, slot in enumerate(operator.slots[count:], count)
         ]
 
-    steps = []
+    steps: list[tuple[Any, Any, Any, Match, bool]] = []
     for rank, candidate in enumerate(decision.viable):
         overload = candidate.overload
         match = Match(decision, candidate, tuple(map(decision.declined, decision.viable[:rank])))
-        args, kwargs = overload.ask(_collect, operator, sources, keywords) if overload.when else ((), {})
+        args, kwargs = (
+            overload.ask(_collect, operator, sources, keywords) if overload.when else ((), {})
+        )
         steps.append((overload.when, args, kwargs, match, match.is_about_its_node()))
         if overload.when is None:
             break

@@ -127,7 +127,7 @@ class OverloadTable:
 
     @checked
     def unregister(self, operator: object, function: Callable[..., Any] | None = None) -> None:
-        """Remove one custom function, or all of an operator's. Raises a KeyError if none is there."""
+        """Remove one custom function, or all of an operator's. Raises a KeyError if it has none."""
         name = operators.identify(operator).name
         with self._lock:
             before = self.snapshot.custom.get(name, ())

@@ -48,7 +48,10 @@ def part_by_part(overload: Any, *args: Any, **kwargs: Any) -> Any:
     names = [argument.name for argument in overload._schema.arguments]
     real, imaginary = (
         overload(
-            *(_part(item, index, name in _ELEMENT_NAMES) for name, item in zip(names, args, strict=False)),
+            *(
+                _part(item, index, name in _ELEMENT_NAMES)
+                for name, item in zip(names, args, strict=False)
+            ),
             **{name: _part(item, index, False) for name, item in kwargs.items()},
         )
         for index in (0, 1)
@@ -79,7 +82,7 @@ def einsum(equation: str, tensors: list[Tensor], *, path: Any = None) -> Tensor:
 
 
 @composes("_to_copy prims::convert_element_type", complex=True)
-def convert(self: Tensor, dtype: torch.dtype, **_: Any) -> Tensor:
+def convert(self: Tensor, dtype: torch.dtype, **_: Any) -> Any:
     if dtype is torch.bool:
         return (_part(self, 0) != 0) | (_part(self, 1) != 0)
     real = _part(self, 0).to(_part(dtype, 0))
@@ -126,7 +129,9 @@ def log(self: Tensor) -> Tensor:
     return _joined(self.abs().log(), self.angle())
 
 
-@composes("pow.Tensor_Scalar", complex=True, when=lambda exponent: not isinstance(exponent, complex))
+@composes(
+    "pow.Tensor_Scalar", complex=True, when=lambda exponent: not isinstance(exponent, complex)
+)
 @composes("sqrt", complex=True)
 def power_of_complex(self: Tensor, exponent: float = 0.5) -> Tensor:
     return torch.polar(self.abs() ** exponent, self.angle() * exponent)

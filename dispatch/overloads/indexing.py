@@ -11,7 +11,17 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from dispatch.overloads.division import floor_divide
 from dispatch.overloads.registering import composes, emits
-from dispatch.overloads.vocabulary import BOOL, DOUBLE, FLOAT, INT64, Tensor, Value, aten, op, size_of
+from dispatch.overloads.vocabulary import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    INT64,
+    Tensor,
+    Value,
+    aten,
+    op,
+    size_of,
+)
 
 _MASKS = (torch.bool, torch.uint8)
 _REDUCTIONS = {

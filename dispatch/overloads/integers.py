@@ -71,7 +71,11 @@ def _can_overflow(self: Tensor, dtype: torch.dtype | None) -> bool:
 
 @emits("sum sum.dim_IntList", dtypes=dtypes.INTEGERS, when=_can_overflow)
 def exact_sum(
-    self: Value, dim: Sequence[int] | None = None, keepdim: bool = False, *, dtype: int | None = None
+    self: Value,
+    dim: Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: int | None = None,
 ) -> Value:
     """Multiply by ones: ONNX Runtime's ReduceSum adds integers as float64."""
     rank, total = len(self.shape), op.Cast(self, to=INT64)

@@ -44,7 +44,9 @@ def attention(
     if enable_gqa:
         key, value = _repeat_heads(key, query), _repeat_heads(value, query)
     if scale is None:
-        width = op.Cast(op.Squeeze(size_of(query, -1)), to=DOUBLE if query.dtype is DOUBLE else FLOAT)
+        width = op.Cast(
+            op.Squeeze(size_of(query, -1)), to=DOUBLE if query.dtype is DOUBLE else FLOAT
+        )
         scale = op.Reciprocal(op.Sqrt(width))
     scores = op.MatMul(query * op.CastLike(scale, query), moved_last(key, -1, -2))
     if is_causal:
@@ -112,7 +114,9 @@ def embedding_bag(
     if per_sample_weights is not None:
         rows = rows * per_sample_weights[:, None]
     empty, reduce = rows.new_zeros(count + 1, rows.shape[1]), ("sum", "mean", "amax")[mode]
-    filled = empty.scatter_reduce(0, bags[:, None].expand_as(rows), rows, reduce, include_self=False)
+    filled = empty.scatter_reduce(
+        0, bags[:, None].expand_as(rows), rows, reduce, include_self=False
+    )
     return [filled[:count].to(weight.dtype)]
 
 

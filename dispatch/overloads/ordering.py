@@ -5,7 +5,16 @@ from typing import Any
 import torch
 
 from dispatch.overloads.registering import composes, emits
-from dispatch.overloads.vocabulary import INT32, INT64, Tensor, Value, moved_last, op, positions, size_of
+from dispatch.overloads.vocabulary import (
+    INT32,
+    INT64,
+    Tensor,
+    Value,
+    moved_last,
+    op,
+    positions,
+    size_of,
+)
 
 # A dynamic size is searched in this many steps, which is enough for 10 ** 12 elements.
 _DYNAMIC_STEPS = 40

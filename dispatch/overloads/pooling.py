@@ -77,7 +77,9 @@ def average(
 ) -> Tensor:
     rank, total, divisor = int(overload.name()[-2]), _widened(x), 1
     for dim in range(-rank, 0):
-        width, step, pad = (items[dim % len(items)] for items in (kernel, stride or kernel, padding))
+        width, step, pad = (
+            items[dim % len(items)] for items in (kernel, stride or kernel, padding)
+        )
         size = x.shape[dim]
         last = (size + 2 * pad - width + (step - 1) * ceil_mode) // step
         # A window must start inside the input or its left padding.
@@ -85,7 +87,9 @@ def average(
         first = torch.arange(last + 1, device=x.device) * step - pad
         starts, ends = first.clamp_min(0), (first + width).clamp_max(size)
         total = _window_sums(total, dim, starts, ends, width)
-        counts = (first + width).clamp_max(size + pad) - first if count_include_pad else ends - starts
+        counts = (
+            (first + width).clamp_max(size + pad) - first if count_include_pad else ends - starts
+        )
         divisor = divisor * _along(counts, dim)  # type: ignore[assignment]
     rounding = None if x.is_floating_point() else "trunc"
     return torch.div(total, divisor_override or divisor, rounding_mode=rounding).to(x.dtype)

@@ -66,7 +66,7 @@ def as_one_dimensional(overload: Any, self: Tensor, *args: Any, **kwargs: Any) -
 
 
 @composes("prims::var")
-def variance(inp: Tensor, dims: Sequence[int] | None, correction: float | None, **_: Any) -> Tensor:
+def variance(inp: Tensor, dims: list[int] | None, correction: float | None, **_: Any) -> Tensor:
     """With no degree of freedom left, eager divides by zero."""
     deviation = inp - inp.mean(dims, keepdim=True)
     count = math.prod(inp.shape[dim] for dim in dims or range(inp.ndim))

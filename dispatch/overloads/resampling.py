@@ -28,7 +28,9 @@ def antialias_with_corners(*args: Any) -> Tensor:
     raise NoRightTranslationError("Resize places its filter differently with align_corners=True")
 
 
-def _uses_scales(self: Tensor, output_size: Sequence[int], align_corners: bool, *scales: Any) -> bool:
+def _uses_scales(
+    self: Tensor, output_size: Sequence[int], align_corners: bool, *scales: Any
+) -> bool:
     """Eager maps coordinates by the given scales, which need not be the ratios of the sizes."""
     triples = zip(self.shape[-2:], output_size, scales, strict=True)
     return not align_corners and any(

@@ -70,7 +70,9 @@ def split_with_sizes(self: Value, split_sizes: Sequence[Value], dim: int = 0) ->
 
 @composes("as_strided", when=lambda self: not is_whole_storage(self))
 def as_strided_of_view(self: Tensor, *args: Any) -> Tensor:
-    raise NoRightTranslationError("its strides count in the storage of a view, which ONNX does not have")
+    raise NoRightTranslationError(
+        "its strides count in the storage of a view, which ONNX does not have"
+    )
 
 
 def _gathered_padding(x: Value, pad: Sequence[Value], mode: str) -> Value:

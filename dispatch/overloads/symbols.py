@@ -1,4 +1,4 @@
-"""Python's numbers as they occur in graphs: symbolic sizes, and the results of `item()`."""
+"""What graphs hold besides tensors: symbolic sizes, the results of `item()`, and tokens."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,9 @@ import torch
 
 from dispatch.overloads import elementary
 from dispatch.overloads.registering import TABLE, emits
-from dispatch.overloads.vocabulary import DOUBLE, INT64, Value, op
+from dispatch.overloads.vocabulary import DOUBLE, INT64, Value, aten, op
+
+_ERROR_CHECK = aten._linalg_check_errors.default
 
 
 @emits("torch::sym_float")
@@ -63,3 +65,9 @@ for _name, _emit in {
     **{name: getattr(elementary, name) for name in "tan sinh cosh asin acos atan".split()},
 }.items():
     _register_unary(getattr(torch, f"_sym_{_name}"), _emit, DOUBLE)
+
+
+@emits("higher_order::with_effects", when=lambda token, effect, *_, **__: effect is _ERROR_CHECK)
+def skip_error_check(token: Value, *args: Any, **kwargs: Any) -> list[Value]:
+    """Like the assertions that torch removes, this only raises, which a model cannot."""
+    return [token, None]

@@ -99,7 +99,9 @@ class Builder:
             if op_type not in specification.CONVERTED:
                 version = opset
         if typings is None:
-            typings = inference.infer((domain, op_type, version or opset), inputs, attributes, count)
+            typings = inference.infer(
+                (domain, op_type, version or opset), inputs, attributes, count
+            )
         types = [kind for kind, _ in typings]
         typed = self.judge.describe((domain, op_type, version), inputs, types, attributes)
         verdict = self.judge.verdict(typed)
@@ -182,7 +184,9 @@ def _fold(
 ) -> NDArray[Any] | None:
     """Compute shapes and axes at once: a later node's rank can be inferred only from constants."""
     if op_type == "Shape" and inputs[0] is not None and inputs[0].shape is not None:
-        start, end = (attributes[key].value if key in attributes else None for key in ("start", "end"))
+        start, end = (
+            attributes[key].value if key in attributes else None for key in ("start", "end")
+        )
         dims = inputs[0].shape.dims[start:end]
         return np.array(dims, np.int64) if all(type(dim) is int for dim in dims) else None
     if op_type not in ("Reshape", "Concat", "Unsqueeze", "Gather", "Slice"):

@@ -48,7 +48,7 @@ def signature_of(example: Any) -> Any:
 def trace(function: Callable[[list[Any]], Any], examples: list[Any]) -> Traced:
     """Trace `function(examples)`. It raises if the trace would hold only for some dynamic sizes."""
     leaves, structure = _pytree.tree_flatten(examples)
-    inputs = [leaf for leaf in leaves if isinstance(leaf, TRACED)]
+    inputs: list[Any] = [leaf for leaf in leaves if isinstance(leaf, TRACED)]
     mode = torch._guards.detect_fake_mode(inputs)
     if mode is None:
         mode = FakeTensorMode(shape_env=inputs[0].node.shape_env if inputs else None)

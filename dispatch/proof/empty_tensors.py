@@ -30,7 +30,11 @@ def known_results(invocation: Invocation) -> Any:
         return _pytree.tree_map(_real, invocation.expected)
     given = [item for item in _pytree.tree_leaves(invocation.examples) if isinstance(item, TRACED)]
     is_random = torch.Tag.nondeterministic_seeded in operator.overload.tags
-    if is_random or not all(map(_is_empty, given)) or sum(map(torch.numel, expected)) > _MAX_ELEMENTS:
+    if (
+        is_random
+        or not all(map(_is_empty, given))
+        or sum(map(torch.numel, expected)) > _MAX_ELEMENTS
+    ):
         return None
     examples = _pytree.tree_map_only(torch.Tensor, _real, invocation.examples)
     args, kwargs = operator.split(examples, invocation.keywords)

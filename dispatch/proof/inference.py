@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from dispatch.proof.values import array_of, parse_type, type_name
+from dispatch.proof.values import array_of, element_type, type_name
 from dispatch.targets.specification import Formal, schema_of
 
 # Only small integer constants (shapes, axes, counts) and scales bear on a shape.
@@ -79,7 +79,7 @@ def _infer(
         legal = first if first in formal.allowed else _stand_in(formal)
         types[names[position]] = _type_proto(legal, dims)
         if data is not None and legal == actual:
-            element = parse_type(actual).dtype
+            element = element_type(actual)
             contents[names[position]] = onnx.helper.make_tensor("", element, dims, data, raw=True)
     try:
         inferred = onnx.shape_inference.infer_node_outputs(schema.native, node, types, contents)
@@ -106,5 +106,5 @@ def _stand_in(formal: Formal) -> str:
 
 
 def _type_proto(kind: str, dims: tuple[Any, ...] | None) -> onnx.TypeProto:
-    tensor = onnx.helper.make_tensor_type_proto(parse_type(kind).dtype, dims)
+    tensor = onnx.helper.make_tensor_type_proto(element_type(kind), dims)
     return onnx.helper.make_sequence_type_proto(tensor) if kind.startswith("seq(") else tensor

@@ -46,7 +46,8 @@ class Invocation(NamedTuple):
         arranged = operator.arrange(node.args, node.kwargs)
         expected, used = example_of(node), None
         if isinstance(expected, list | tuple) and all(map(is_selection, node.users)):
-            used = frozenset(user.args[1] % len(expected) for user in node.users if user.users)  # type: ignore[operator, misc]
+            picked: list[Any] = [user.args[1] for user in node.users if user.users]
+            used = frozenset(position % len(expected) for position in picked)
         operands = _substitute(arranged, value_of)
         found = cls(operator, arguments, keywords, examples_of(arranged), operands, expected, used)
         return found.with_result_dtype()

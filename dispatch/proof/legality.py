@@ -14,7 +14,7 @@ import torch
 
 from dispatch import dtypes
 from dispatch.matching import widening
-from dispatch.proof.values import parse_type, tensor_type, type_name
+from dispatch.proof.values import element_type, tensor_type, type_name
 from dispatch.targets import specification
 from dispatch.targets.protocol import Target, TypedNode, Verdict
 
@@ -99,7 +99,7 @@ class Judge:
             return None
         given = [kind for kind in node.inputs if kind]
         for kind in dict.fromkeys(given):
-            source = dtypes.FROM_ONNX.get(parse_type(kind).dtype)
+            source = dtypes.FROM_ONNX.get(element_type(kind))
             if source is None or source.is_complex:
                 continue
             variables = [formal.variable for formal, other in pairs[: len(given)] if other == kind]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import onnx_ir as ir
-import onnxscript
 import torch
+from onnxscript._internal import evaluator
 from torch.fx import Node
 from torch.utils import _pytree
 
@@ -52,7 +52,7 @@ class Lowering:
         """Append the best translation to `nodes`. Its results are values of their own."""
         builder = self.builder
         builder.start(nodes)
-        with onnxscript.evaluator.default_as(self._recorder):  # type: ignore[arg-type]
+        with evaluator.default_as(self._recorder):
             decision, outcome = self._best(invocation)
         if outcome.fault:
             outcome.results = results.stand_in(invocation.expected)
@@ -186,7 +186,9 @@ class Lowering:
     ) -> Outcome:
         """Trace one candidate or torch's decomposition, and prove what it emits."""
         builder, start = self.builder, len(self.builder.nodes)
-        widened = frozenset(cast.target for cast in way.casts) if isinstance(way, Candidate) else _NONE
+        widened = (
+            frozenset(cast.target for cast in way.casts) if isinstance(way, Candidate) else _NONE
+        )
         if isinstance(way, Candidate):
             origin = "custom" if way.overload.custom else "built-in"
             outcome = Outcome(f"{origin} {way.overload.name}", way, overloads=(way.overload,))

@@ -69,7 +69,7 @@ def invoke(builder: Builder, call: Call, candidate: Candidate, operands: list[An
     """Call a candidate's function with each argument in the form that its parameter takes."""
     layout, overload = candidate.layout, candidate.overload
     assert layout is not None
-    values = {}
+    values: dict[int, Any] = {}
     for position, parameter in enumerate(layout.takers):
         if parameter is None:
             continue

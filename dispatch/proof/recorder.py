@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from dispatch.proof.builder import Builder
 from dispatch.proof.inference import Typing
-from dispatch.proof.values import Value, parse_type, type_name
+from dispatch.proof.values import Value, element_type, type_name
 from dispatch.targets.specification import Formal, schema_of
 
 _OWN_DTYPES = {"b": ir.DataType.BOOL, "i": ir.DataType.INT64, "u": ir.DataType.UINT64}
@@ -48,7 +48,8 @@ class Recorder:
             }
         count = 1 if schema is None else len(schema.outputs)
         if op.name == "Split":
-            count = given.get("num_outputs") or inputs[1].shape[0]  # type: ignore[union-attr, index]
+            sizes: Any = inputs[-1]
+            count = given.get("num_outputs") or sizes.shape[0]
         elif op.name == "BatchNormalization" and not given.get("training_mode"):
             count = 1
         outputs = self._node(domain, op.name, version, inputs, attributes, count)
@@ -87,7 +88,7 @@ class Recorder:
         for formal, value in paired:
             dtype = bound.get(formal.variable)
             if dtype is None and len(formal.allowed) == 1:
-                dtype = parse_type(next(iter(formal.allowed))).dtype
+                dtype = element_type(next(iter(formal.allowed)))
             if isinstance(value, list | tuple) and _takes_sequence(formal, function):
                 value = self.builder.emit("SequenceConstruct", value)[0]
             inputs.append(self._as_value(value, dtype))
@@ -156,7 +157,9 @@ class Recorder:
                 outputs = self._replay(
                     inner, dict(zip(inner.inputs, inputs, strict=False)), defaults | given
                 )
-            elif node.op_type == "Constant" and isinstance(held := [*given.values()][0], ir.Value):
+            elif node.op_type == "Constant" and isinstance(
+                held := next(iter(given.values())), ir.Value
+            ):
                 outputs = [held]  # A run-time value where the function declares an attribute.
             elif any(item.type is _GRAPH for item in node.attributes.values()):
                 for name, value in given.items():

@@ -91,12 +91,16 @@ def conform(
         return one(returned, expected), casts
     positions = range(len(expected)) if used is None else sorted(used)
     if isinstance(returned, ir.Value) and type(returned.type) is ir.SequenceType:
-        indices = [builder.constant(position, ir.DataType.INT64) for position in range(len(expected))]
+        indices = [
+            builder.constant(position, ir.DataType.INT64) for position in range(len(expected))
+        ]
         returned = [builder.emit("SequenceAt", [returned, index])[0] for index in indices]
     elif not isinstance(returned, Sequence):
         returned = [returned]
     if len(returned) > len(expected) or any(position >= len(returned) for position in positions):
-        raise WrongResultError(f"it returns {len(returned)} results where eager has {len(expected)}")
+        raise WrongResultError(
+            f"it returns {len(returned)} results where eager has {len(expected)}"
+        )
     results: list[ir.Value] = [Value() for _ in expected]
     for position in positions:
         results[position] = one(returned[position], expected[position])

@@ -80,7 +80,12 @@ def type_name(value: ir.Value | None) -> str | None:
     return f"seq({name})" if type(value.type) is ir.SequenceType else name
 
 
+def element_type(name: str) -> ir.DataType:
+    """Return the dtype in a type that is spelled as in ONNX schemas."""
+    return ir.DataType[name.rpartition("(")[2].rstrip(")").upper()]
+
+
 def parse_type(name: str) -> ir.TypeProtocol:
     """Undo `type_name`."""
-    tensor = ir.TensorType(ir.DataType[name.rpartition("(")[2].rstrip(")").upper()])
+    tensor = ir.TensorType(element_type(name))
     return ir.SequenceType(tensor) if name.startswith("seq(") else tensor

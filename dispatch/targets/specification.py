@@ -47,7 +47,7 @@ def schema_of(domain: str, op_type: str, opset: int) -> Schema | None:
     """Return the operator's schema at an opset, or None if it has none there."""
     if not onnx.defs.has(op_type, opset, domain):
         return None
-    native = onnx.defs.get_schema(op_type, opset, domain)
+    native: Any = onnx.defs.get_schema(op_type, opset, domain)
 
     def formal(parameter: Any) -> Formal:
         option = parameter.option
