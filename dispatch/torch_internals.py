@@ -18,6 +18,9 @@ _EXPORTER = "torch.onnx._internal.exporter"
 _PATHS = {
     "functions": f"{_EXPORTER}._torchlib._torchlib_registry:get_torchlib_ops",
     "capture_strategies": f"{_EXPORTER}._capture_strategies:CAPTURE_STRATEGIES",
+    "dynamic_recurrence": (
+        f"{_EXPORTER}._capture_strategies:_patch_dynamic_shape_rnn_decompositions"
+    ),
     "while_exporting": f"{_EXPORTER}._flags:set_onnx_exporting_flag",
     "named_dimensions": f"{_EXPORTER}._dynamic_shapes:convert_str_to_export_dim",
     "shapes_from_axes": f"{_EXPORTER}._dynamic_shapes:from_dynamic_axes_to_dynamic_shapes",

@@ -41,6 +41,7 @@ CASES = {
     "already_whole": [(torch.floor, big), (torch.trunc, big.int())],
     "angle": [(torch.angle, odd)],
     "angle_of_complex": [(torch.angle, torch.tensor([-1 + 0j, 0j, 1j]))],
+    "any_of_selection": [(lambda x: x[x > 99].any(), x)],
     "as_one_dimensional": [(lambda x: x.topk(1), x[0, 0]), (lambda x: x.prod(0), x[0, 0])],
     "as_strided_scatter": [(lambda x, y: x.as_strided_scatter(y[:2, :2], (2, 2), (1, 5)), x, y)],
     "asin": [(torch.asin, unit)],
@@ -84,6 +85,7 @@ CASES = {
     "digamma": [(torch.digamma, x), (torch.digamma, wide)],
     "distances": [(lambda x, y: torch.cdist(x, y, 3.0), x, y)],
     "divide_rounded": [
+        (lambda a, b: a.div(b, rounding_mode="floor"), big[:, :1], big[0]),
         (
             lambda a, b: a.div(b, rounding_mode="trunc"),
             torch.tensor([3.0, 6]).half(),
@@ -93,7 +95,15 @@ CASES = {
     "einsum": [(lambda z: torch.einsum("ij,kj->ik", z, z), z)],
     "embedding_bag": [
         (
-            lambda i, w, o: functional.embedding_bag(i, w, o, mode="mean", padding_idx=0),
+            lambda w, i, o: aten._embedding_bag(w, i, o, False, 2)[0],
+            wide,
+            rows,
+            torch.tensor([0, 0, 2]),
+        )
+    ],
+    "embedding_bag_with_padding": [
+        (
+            lambda i, w, o: functional.embedding_bag(i, w, o, mode="mean", padding_idx=-1),
             rows,
             wide,
             torch.tensor([0, 0, 2]),
@@ -164,6 +174,7 @@ CASES = {
     "logit": [(lambda x: x.logit(0.1), odd)],
     "magnitude": [(torch.abs, z * 1e30)],
     "masked_select": [(torch.masked_select, x, mask[0])],
+    "mean_of_selection": [(lambda x: x[x > 99].mean(), x)],
     "median": [(lambda x: x.median(1), odd)],
     "median_of_all": [(torch.median, whole)],
     "mode": [(torch.mode, places)],
@@ -196,6 +207,13 @@ CASES = {
     ],
     "remainder": [(lambda x: x % 0.1, torch.tensor([1.0, 1e18]).double())],
     "repeat_positions": [(lambda x, n: x.repeat_interleave(n, 0, output_size=4), x, rows)],
+    "resample_bytes": [
+        (lambda x: functional.interpolate(x, (9, 4), mode="bilinear"), (cube * 14 + 127).byte()),
+        (
+            lambda x: functional.interpolate(x, None, 0.7, "bicubic", antialias=True),
+            (cube * 14 + 127).byte(),
+        ),
+    ],
     "resize_by_scales": [
         (lambda x: functional.interpolate(x, None, 0.7, "bilinear", antialias=True), cube),
         (lambda x: functional.interpolate(x, None, 1.7, "bicubic", antialias=True), cube),
@@ -246,7 +264,7 @@ CASES = {
     "weighted_bincount": [(lambda i, w: i.bincount(w[:, 0]), rows, x)],
 }
 
-STATIC_ONLY = {"as_strided_scatter", "pair_distances"}
+STATIC_ONLY = {"as_strided_scatter", "pair_distances", "resample_bytes"}
 
 REFUSALS = {
     "antialias_with_corners": (
@@ -254,8 +272,4 @@ REFUSALS = {
         cube,
     ),
     "as_strided_of_view": (lambda x: x.T.as_strided((2, 2), (1, 3)), x),
-    "resample_bytes": (
-        lambda x: functional.interpolate(x, (9, 9), mode="bilinear"),
-        cube.abs().byte(),
-    ),
 }

@@ -253,3 +253,63 @@ def test_an_exporter_can_apply_a_match(registry, operator, args):
     assert result.shape == ir.Shape(["rows", 4])
     program = torch.onnx.ONNXProgram(ir.Model(graph, ir_version=10), None)
     torch.testing.assert_close(load(program)(*tensors)[0], operator(*args))
+
+
+def test_one_example_tensor_for_two_inputs():
+    model, x = lambda x, y: x - 2 * y, tensor()
+    assert difference(dispatch.export(model, (x, x)), model, (x, tensor())) is None
+
+
+def test_results_that_are_plain_numbers():
+    export_right(lambda x: (2.5, x + 1, None, x.shape[0], True), tensor(), verify=True)
+    assert codes(refusal(lambda x: None, tensor())) == ["AD403"]
+
+
+@pytest.mark.parametrize("name", ["relu", "0.bias"])
+def test_a_name_that_the_model_already_uses(name):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.ReLU(), torch.nn.Tanh())
+    assert export_right(model, tensor(), input_names=[name]).model.graph.inputs[0].name == name
+    assert export_right(model, tensor(), output_names=[name]).model.graph.outputs[0].name == name
+    with pytest.raises(ValueError, match="two inputs or outputs"):
+        dispatch.export(model, (tensor(),), input_names=[name], output_names=[name])
+    with pytest.raises(ValueError, match="'typo'"):
+        dispatch.export(model, (tensor(),), input_names=[name], dynamic_axes={"typo": [0]})
+
+
+@pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.GRU])
+def test_a_recurrent_layer_with_a_dynamic_length(layer):
+    model = layer(4, 3, num_layers=2).eval()
+    program = export_right(model, tensor(torch.float32, 5, 2, 4), dynamic_shapes=({0: "length"},))
+    assert difference(program, model, (tensor(torch.float32, 7, 2, 4),)) is None
+    export_right(model.double(), tensor(torch.float64, 5, 2, 4))
+
+
+@pytest.mark.parametrize("size", [torch.export.Dim("n"), torch.export.Dim.AUTO])
+def test_a_specialised_size_is_declared_static(size):
+    model = lambda x: torch.linspace(0, 1, x.shape[0]) + x  # noqa: E731
+    program = export_right(model, torch.ones(6), dynamic_shapes=({0: size},))
+    assert program.model.graph.inputs[0].shape == ir.Shape([6])
+    assert ("AD406" in codes(program)) == (size is not torch.export.Dim.AUTO)
+
+
+def test_a_selection_that_is_empty_at_run_time():
+    def model(x):
+        kept = x[x > 0]
+        reduced = (kept > 5).any(), (kept > 5).all(), kept.mean(), kept.sum(), kept.long().prod()
+        return *reduced, kept.long().sum(), kept.cumprod(0), kept.logcumsumexp(0)
+
+    program = export_right(model, tensor())
+    assert difference(program, model, (-tensor().abs(),)) is None
+
+
+@pytest.mark.parametrize("opset", [14, 26])
+def test_an_opset_that_cannot_be_reached_names_the_operators(opset):
+    def model(x):
+        return torch.nn.functional.layer_norm(torch.fft.fft(x).real, [4])
+
+    error = refusal(model, tensor(), opset_version=opset)
+    assert codes(error) == ["AD403"] and "DFT" in str(error)
+
+
+def test_a_scripted_module_is_a_failed_capture():
+    assert codes(refusal(torch.jit.script(torch.nn.Linear(4, 2)), tensor())) == ["AD401"]

@@ -101,7 +101,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return CLEAN
         except DispatchError as error:
             print(error, file=sys.stderr)
-        except (ValueError, OSError, ImportError) as error:
+        except (ValueError, TypeError, OSError, ImportError) as error:
             print(f"aten-dispatch: error: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:

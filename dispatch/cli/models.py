@@ -9,7 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree
 
-from dispatch import dtypes
+from dispatch import dtypes, files
 from dispatch.cli import loading, output
 from dispatch.cli.main import CLEAN, FINDINGS
 from dispatch.diagnostics.record import Diagnostic
@@ -22,6 +22,9 @@ def run(arguments: argparse.Namespace) -> int:
     """Check or export, and write the report."""
     is_export = arguments.command == "export"
     destination = output.Output(arguments, arguments.report if is_export else arguments.output)
+    if is_export and arguments.report:
+        if files.check_destination(arguments.report) == files.check_destination(arguments.output):
+            raise ValueError("--report and --output name the same file")
     shared = {
         "target": arguments.target,
         "registry": loading.registry(arguments.registry),

@@ -215,7 +215,7 @@ ASSEMBLY_FAILED = _rule(
     "assembly-failed",
     "error",
     "The translated nodes could not be made into a model of the requested opset.",
-    "use an opset from 18 up, and pass only tensors and numbers to and from the model",
+    "use an opset from 18 to 25, and pass tensors to and from the model",
 )
 OPTIMISER_FAILED = _rule(
     "AD404",
@@ -231,6 +231,14 @@ UNSUPPORTED_TORCH = _rule(
     "The installed torch lacks a private name that export relies on. The dispatcher itself "
     "still works.",
     "install a tested release of torch",
+)
+SIZE_NOT_DYNAMIC = _rule(
+    "AD406",
+    "size-not-dynamic",
+    "warning",
+    "A size that was meant to be dynamic is fixed in the model. torch specialised it, because some "
+    "operator or branch needs it as a plain number. The model takes only the example's size there.",
+    "run with TORCH_LOGS=dynamic to see which line fixes the size",
 )
 MODEL_MISMATCH = _rule(
     "AD501",

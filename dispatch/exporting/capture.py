@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import textwrap
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,15 +10,18 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils import _pytree
 
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
-from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
+from dispatch.diagnostics.record import Diagnostic, Location
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Rule
 from dispatch.matching import sites
 
 Model = torch.nn.Module | ExportedProgram | Callable[..., Any]
+
+_NOTES = 5
 
 
 def as_module(model: Callable[..., Any]) -> torch.nn.Module:
@@ -40,10 +44,12 @@ def as_module(model: Callable[..., Any]) -> torch.nn.Module:
 
 def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> ExportedProgram:
     """Capture a module. Raises a DispatchError that has torch's exception as its cause."""
+    args, kwargs = _unshared((args, kwargs))
     failures: list[Exception] = []
     for strategy in torch_internals.get("capture_strategies"):
         # TorchDynamo, which the later strategy uses, records every frame by itself.
-        with contextlib.nullcontext() if failures else _keeping_all_frames(module):
+        is_watched = not failures and not isinstance(module, torch.jit.ScriptModule)
+        with _keeping_all_frames(module) if is_watched else contextlib.nullcontext():
             run = torch_internals.get("while_exporting")(strategy(verbose=False))
             result = run(module, args, kwargs, shapes)
         if result.exported_program is not None:
@@ -51,6 +57,18 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
         failures.append(result.exception)
     headline = "torch.export cannot capture the model"
     raise failure(rules.CAPTURE_FAILED, headline, failures[0]) from failures[0]
+
+
+def _unshared(arguments: Any) -> Any:
+    """torch takes one tensor that is passed twice for one input, and ignores the other."""
+    seen: set[int] = set()
+
+    def unshare(tensor: torch.Tensor) -> torch.Tensor:
+        is_repeat = id(tensor) in seen
+        seen.add(id(tensor))
+        return tensor.detach().clone() if is_repeat else tensor
+
+    return _pytree.tree_map_only(torch.Tensor, unshare, arguments)
 
 
 def failure(rule: Rule, headline: str, error: BaseException) -> DispatchError:
@@ -61,9 +79,9 @@ def failure(rule: Rule, headline: str, error: BaseException) -> DispatchError:
         if sites.is_users_file(frame[0])
     ]
     location = sites.locate(frames[-1].filename, frames[-1].lineno or 0) if frames else Location()
-    return DispatchError(
-        [Diagnostic(rule, headline, location=location, notes=(describe_exception(error),))]
-    )
+    lines = filter(str.strip, f"{type(error).__name__}: {error}".splitlines())
+    notes = [piece for line in lines for piece in textwrap.wrap(line, 200)][:_NOTES]
+    return DispatchError([Diagnostic(rule, headline, location=location, notes=tuple(notes))])
 
 
 @contextlib.contextmanager

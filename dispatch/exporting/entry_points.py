@@ -12,7 +12,7 @@ from dispatch.diagnostics import report
 from dispatch.diagnostics.record import Diagnostic, as_errors
 from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.diagnostics.rules import Rule, checked
-from dispatch.exporting import finishing, pipeline, verification
+from dispatch.exporting import finishing, interface, pipeline, verification
 from dispatch.exporting.capture import Model
 from dispatch.exporting.options import Options, Repair, TranslationTable
 from dispatch.exporting.pipeline import Source
@@ -73,6 +73,7 @@ def export(
     Raises:
         DispatchError: With every problem that was found.
     """
+    interface.check_names(input_names or (), output_names or (), dynamic_axes or {})
     if f is not None:
         files.check_destination(f)
     if verify:
@@ -105,7 +106,7 @@ def export(
         print(program.report)
     if not program.report.ok:
         raise DispatchError(program.report.diagnostics)
-    _rename(program, input_names, output_names, source.dynamic_shapes)
+    interface.rename(program.model, input_names, output_names, source.dynamic_shapes)
     if f is not None:
         with files.staged(f) as scratch:
             program.save(
@@ -171,16 +172,3 @@ def _is_on_meta_device(translated: torch.onnx.ONNXProgram) -> bool:
 def _require_weights(translated: torch.onnx.ONNXProgram, needed: bool) -> None:
     if needed and _is_on_meta_device(translated):
         raise ValueError("the model is on the meta device and has no weights; it can be checked")
-
-
-def _rename(
-    program: Program, inputs: Sequence[str] | None, outputs: Sequence[str] | None, shapes: Any
-) -> None:
-    model = program.model
-    if inputs:
-        torch_internals.get("rename_inputs")(model, inputs)
-    if outputs:
-        torch_internals.get("rename_outputs")(model, outputs)
-    if torch_internals.get("named_dimensions")(shapes)[1]:
-        names = torch_internals.get("axis_names")(model.graph.inputs, shapes)
-        torch_internals.get("rename_axes")(model, names)

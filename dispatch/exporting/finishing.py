@@ -10,8 +10,8 @@ from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.exporting import audit, cast_sharing, optimising
 from dispatch.exporting.options import Options
 from dispatch.proof.inference import InvalidNodeError
-from dispatch.proof.legality import Judge
-from dispatch.targets.specification import CONVERTED
+from dispatch.proof.legality import NEWEST_OPSET, Judge
+from dispatch.targets.specification import CONVERTED, schema_of
 
 
 def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic]:
@@ -19,6 +19,8 @@ def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
     found = []
     if model.functions:
         common.InlinePass()(model)
+    if not model.graph.outputs:
+        return [Diagnostic(rules.ASSEMBLY_FAILED, "the model returns no tensor")]
     _raise_opset(model, options.judge.opset)
     cast_sharing.share(model)
     common.RemoveUnusedNodesPass()(model)
@@ -35,7 +37,9 @@ def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
     # The converter leaves a model that it cannot convert as it is.
     if model.opset_imports[""] != options.opset:
         headline = f"onnx cannot convert the model to opset {options.opset}"
-        return [*found, Diagnostic(rules.ASSEMBLY_FAILED, headline)]
+        changed = ", ".join(_changed_between(model, *sorted([options.opset, TORCHLIB_OPSET])))
+        notes = (f"operators that differ from opset {TORCHLIB_OPSET}: {changed}",)
+        return [*found, Diagnostic(rules.ASSEMBLY_FAILED, headline, notes=notes)]
     try:
         found += audit.audit(model, judge, options.allowed)
     except InvalidNodeError as error:
@@ -51,8 +55,15 @@ def _raise_opset(model: ir.Model, opset: int) -> None:
     """Nodes are emitted for the final opset, except the few whose meaning changed on the way."""
     nodes = list(ir.traversal.RecursiveGraphIterator(model.graph))
     if any(node.op_type in CONVERTED and (node.version or opset) < opset for node in nodes):
-        version_converter.convert_version(model, opset, fallback=False)
+        if opset <= NEWEST_OPSET:
+            version_converter.convert_version(model, opset, fallback=False)
     else:
         model.opset_imports[""] = opset
     for node in nodes:
         model.opset_imports.setdefault(node.domain, node.version or 1)
+
+
+def _changed_between(model: ir.Model, older: int, newer: int) -> list[str]:
+    names = sorted({node.op_type for node in ir.traversal.RecursiveGraphIterator(model.graph)})
+    schemas = {name: schema_of("", name, newer) for name in names}
+    return [name for name, schema in schemas.items() if schema and schema.since > older]

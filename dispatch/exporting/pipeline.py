@@ -12,7 +12,7 @@ from dispatch import torch_internals
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
 from dispatch.diagnostics.rules import Rule
-from dispatch.exporting import capture, functional_form
+from dispatch.exporting import capture, functional_form, interface
 from dispatch.exporting.options import Options
 from dispatch.exporting.translation import Translation
 from dispatch.matching import sites
@@ -56,10 +56,14 @@ def translate(
 ) -> tuple[torch.onnx.ONNXProgram, list[Diagnostic]]:
     """Return the model as first translated, with a gap wherever there is an error."""
     torch_internals.require_all()
-    program = functional_form.decompose(source.captured(), options.snapshot)
+    captured = source.captured()
+    with torch_internals.get("dynamic_recurrence")(bool(captured.range_constraints) or None):
+        program = functional_form.decompose(captured, options.snapshot)
     translation = Translation(options)
     translated = translation.run(program)
+    interface.add_constant_outputs(translated)
     found = [*translation.diagnostics, *_apply(own_rules, program)]
+    found += interface.settle_sizes(translated, source.dynamic_shapes)
     for overload in options.dispatcher.registry.custom_overloads():
         if overload not in translation.used:
             function = getattr(overload.function, "function", overload.function)

@@ -51,7 +51,7 @@ class Translation:
         """Translate every graph of a functional program, which is left as it was."""
         try:
             for module in functional_form.graph_modules(program):
-                self._take_over(module.graph)
+                self._take_over(module.graph, module is program.graph_module)
             translated = torch_internals.get("translate")(program, registry=self)
         except Exception as error:
             headline = "torch cannot assemble the translated nodes"
@@ -67,7 +67,7 @@ class Translation:
         """Answer torch's dispatcher: each node's target is its own translation."""
         return [_Entry(target, False), _Entry(target, True)]
 
-    def _take_over(self, graph: torch.fx.Graph) -> None:
+    def _take_over(self, graph: torch.fx.Graph, is_main: bool) -> None:
         """Make each node a call of `_translate` on the values of the nodes that it reads."""
         lowering = self._options.lowering()
         for node in graph.nodes:
@@ -78,6 +78,11 @@ class Translation:
                 self._calls[node] = node.target, node._args, node._kwargs
                 node.target = functools.partial(self._translate, lowering, node)
                 node._args, node._kwargs = tuple(node.all_input_nodes), {}
+        if is_main:
+            # torch fails on a result that is a plain number; those are added afterwards.
+            node = graph.output_node()
+            self._calls[node] = node.target, node._args, node._kwargs
+            node._args = ([item for item in results.listed(node.args[0]) if type(item) is Node],)
 
     def _give_back(self, node: Node) -> None:
         node.target, node._args, node._kwargs = self._calls.pop(node)

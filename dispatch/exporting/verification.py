@@ -103,14 +103,8 @@ def _compare_model(
         return None
     module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    leaves = _pytree.tree_leaves(torch.func.functional_call(module, buffers, *_copies(source)))
-    specs = [
-        spec for spec in program.graph_signature.output_specs if spec.kind.name == "USER_OUTPUT"
-    ]
-    if len(specs) == len(leaves):
-        # A result that is the same number for every input is no output of the model.
-        leaves = [leaf for spec, leaf in zip(specs, leaves, strict=True) if spec.arg.name]
-    return comparison.difference(actual, comparison.flatten(leaves), tolerance)
+    expected = torch.func.functional_call(module, buffers, *_copies(source))
+    return comparison.difference(actual, comparison.flatten(expected), tolerance)
 
 
 def _run(model: ir.Model, inputs: Sequence[Any]) -> list[torch.Tensor]:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import onnx_ir as ir
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -51,14 +52,12 @@ def floor_divide(self: Value, other: Value) -> Value:
     return quotient - op.CastLike(_rounds_down(self - quotient * other, other), self)
 
 
-@emits(
-    "div.Tensor_mode div.Scalar_mode",
-    dtypes=dtypes.FLOATS,
-    when=lambda rounding_mode: rounding_mode is not None,
-)
+@emits("div.Tensor_mode div.Scalar_mode", when=lambda rounding_mode: rounding_mode is not None)
 def divide_rounded(self: Value, other: Value, rounding_mode: str) -> Value:
     if rounding_mode == "floor":
         return floor_divide(self, other)
+    if self.dtype.is_integer():
+        return op.Div(self, other)
     if self.dtype.bitwidth >= FLOAT.bitwidth:
         return _truncated(self / other)
     quotient = op.Cast(self, to=FLOAT) / op.Cast(other, to=FLOAT)
@@ -82,16 +81,16 @@ def gcd(self: Value, other: Value) -> Value:
     return op.CastLike(result, self)
 
 
-def _has_fractional_steps(*bounds: Any, dtype: torch.dtype | None) -> bool:
+def _has_fractional_steps(*bounds: Any) -> bool:
     kinds = {*map(type, bounds)}
-    if float not in kinds or not kinds <= {int, float}:
-        return False
-    return (dtype is None or dtype.is_floating_point) and any(bound % 1 for bound in bounds)
+    return float in kinds and kinds <= {int, float} and any(bound % 1 for bound in bounds)
 
 
 @emits("arange arange.start arange.start_step", when=_has_fractional_steps)
-def fractional_range(*bounds: float, dtype: int) -> Value:
+def fractional_range(*bounds: float, dtype: ir.DataType) -> Value:
     """Eager counts the steps in float64. Range counts them in the result's dtype."""
     start, end, step = (*bounds, 1)[:3] if len(bounds) > 1 else (0, *bounds, 1)
     steps = op.Cast(op.Range(0, math.ceil((end - start) / step), 1), to=DOUBLE)
+    if dtype.is_integer():
+        return op.Cast(op.Cast(steps * int(step) + int(start), to=INT64), to=dtype)
     return op.Cast(steps * step + start, to=dtype)

@@ -92,7 +92,7 @@ def embedding_renorm(self: Tensor, indices: Tensor, max_norm: float, norm_type: 
     return self.index_put((indices.reshape(-1),), rows)
 
 
-@composes("embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only")
+@composes("embedding_bag _embedding_bag _embedding_bag_forward_only")
 def embedding_bag(
     weight: Tensor,
     indices: Tensor,
@@ -118,6 +118,13 @@ def embedding_bag(
         0, bags[:, None].expand_as(rows), rows, reduce, include_self=False
     )
     return [filled[:count].to(weight.dtype)]
+
+
+@composes("embedding_bag.padding_idx")
+def embedding_bag_with_padding(weight: Tensor, *args: Any) -> list[Tensor]:
+    """Here a negative padding index counts from the end. In the private operators it means none."""
+    *others, padding = args
+    return embedding_bag(weight, *others, None if padding is None else padding % weight.shape[0])  # type: ignore[call-arg]
 
 
 @composes("_cdist_forward")

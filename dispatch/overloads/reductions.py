@@ -8,7 +8,7 @@ import torch
 
 from dispatch import dtypes
 from dispatch.overloads.registering import adapts, composes, decomposed, emits
-from dispatch.overloads.vocabulary import INT32, Tensor, Value, as_tensor, op
+from dispatch.overloads.vocabulary import INT32, Tensor, Value, as_tensor, aten, op
 
 
 def _has_nan(x: Value, axes: Sequence[int] | None, keepdim: bool) -> Value:
@@ -87,3 +87,26 @@ def histc(self: Tensor, bins: int, min: float, max: float) -> Tensor:
     inside = (x >= low) & (x <= high)
     places = torch.where(inside, (x - low) * bins / (high - low), 0).long().clamp_max(bins - 1)
     return x.new_zeros(bins).scatter_add(0, places, inside.to(x.dtype)).to(self.dtype)
+
+
+def _may_be_empty(self: Tensor) -> bool:
+    """Say whether a size depends on the data, as that of a masked selection does."""
+    count = self.numel()
+    return type(count) is torch.SymInt and not count.node.has_hint()
+
+
+@adapts("any any.dim any.dims", when=_may_be_empty)
+def any_of_selection(overload: Any, self: Tensor, *args: Any) -> Any:
+    """ReduceMax of nothing is the lowest integer, which would count as true."""
+    missed = getattr(aten.all, overload._overloadname)(self == 0, *args)
+    return (~missed).to(torch.uint8 if self.dtype is torch.uint8 else torch.bool)
+
+
+@composes("mean mean.dim", when=_may_be_empty)
+def mean_of_selection(
+    self: Tensor, dim: list[int] | None = None, keepdim: bool = False, *, dtype: Any = None
+) -> Tensor:
+    """The mean of nothing is NaN, which ReduceMean leaves open."""
+    count = math.prod(self.shape[axis] for axis in dim or range(self.ndim))
+    total = self.to(torch.promote_types(self.dtype, torch.float32)).sum(dim, keepdim)
+    return (total / count).to(self.dtype)

@@ -12,20 +12,26 @@ from dispatch.overloads.registering import emits
 from dispatch.overloads.vocabulary import FLOAT, HALVES, Value, op, size_of
 
 
+def _lengthened(x: Value, dim: int, filler: Value = None) -> Value:
+    """Append one element: ONNX Runtime's Scan fails on an axis that is empty at run time."""
+    return op.Pad(x, [0, 1], filler, [dim])
+
+
 def _accumulate(x: Value, dim: int, start: float, combine: Callable[..., Value]) -> Any:
     """Return the final value, and all values on the way."""
     wide = op.Cast(x, to=FLOAT) if x.dtype in HALVES else x
     dim %= len(x.shape)
     others = op.Concat(op.Shape(x, end=dim), op.Shape(x, start=dim + 1), axis=0)
-    results = op.Scan(
-        op.Expand(op.CastLike(start, wide), others),
-        wide,
+    start = op.CastLike(start, wide)
+    total, running = op.Scan(
+        op.Expand(start, others),
+        _lengthened(wide, dim, start),
         body=lambda total, element: [combine(total, element)] * 2,
         num_scan_inputs=1,
         scan_input_axes=[dim],
         scan_output_axes=[dim],
     )
-    return [op.CastLike(result, x) for result in results]
+    return op.CastLike(total, x), op.CastLike(op.Slice(running, [0], [-1], [dim]), x)
 
 
 def _multiply(first: Value, second: Value) -> Value:
@@ -65,8 +71,9 @@ def _running_extreme(x: Value, dim: int, beats: Any) -> Any:
             wins = op.Or(wins, op.IsNaN(element))
         return [op.Where(wins, element, best), op.Where(wins, position, place)] * 2
 
+    x = _lengthened(x, dim)
     first = op.Gather(x, 0, axis=dim)
-    return op.Scan(
+    results = op.Scan(
         first,
         op.Expand(0, op.Shape(first)),
         x,
@@ -75,7 +82,8 @@ def _running_extreme(x: Value, dim: int, beats: Any) -> Any:
         num_scan_inputs=2,
         scan_input_axes=[dim, 0],
         scan_output_axes=[dim, dim],
-    )[2:]
+    )
+    return [op.Slice(result, [0], [-1], [dim]) for result in results[2:]]
 
 
 @emits("cummax")

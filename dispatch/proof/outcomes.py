@@ -98,8 +98,8 @@ def _loss_in(node: ir.Node, expected: Any) -> str | None:
     given = node.inputs[0].dtype if node.inputs and node.inputs[0] else None
     if given is ir.DataType.DOUBLE:
         for name, attribute in node.attributes.items():
-            # A rounded epsilon moves a result by less than float32's precision of the epsilon.
-            if attribute.type is ir.AttributeType.FLOAT and name != "epsilon":
+            # Rounding an epsilon is far below any tolerance, and a momentum acts only in training.
+            if attribute.type is ir.AttributeType.FLOAT and name not in ("epsilon", "momentum"):
                 if float(np.float32(attribute.value)) != attribute.value:
                     return f"{node.op_type} rounds its attribute `{name}` to float32"
     if node.op_type != "Cast" or given is None or REPAIR_CAST in node.meta:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 
@@ -70,6 +71,9 @@ def conform(
             value = builder.constant(value, dtypes.stored(dtype))
         if not isinstance(value, ir.Value) or type(value.type) is ir.SequenceType:
             raise WrongResultError(f"it returns {value!r:.40} where eager has one tensor")
+        dims = stored_dims(example)
+        if all(type(dim) is int for dim in dims) and 0 in dims:
+            return builder.constant(np.empty(dims), dtypes.stored(dtype))
         _check_shape(value, example)
         if value.dtype is None:
             return annotate(value, example)

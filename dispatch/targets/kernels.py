@@ -158,8 +158,11 @@ def _refused_at_run_time(node: TypedNode) -> Verdict | None:
     reduction = dict(node.attributes).get("reduction", "none")
     if node.op_type in ("ScatterND", "ScatterElements") and reduction != "none":
         only_compares = node.op_type == "ScatterElements" and reduction in ("min", "max")
-        if node.inputs[0] == _BFLOAT16 or (node.inputs[0] == _FLOAT16 and not only_compares):
+        refused = {_BFLOAT16, "tensor(bool)"} if reduction in ("min", "max") else {_BFLOAT16}
+        if node.inputs[0] in refused or (node.inputs[0] == _FLOAT16 and not only_compares):
             return Verdict(False, f"ONNX Runtime cannot run {node} with reduction={reduction}")
+    elif node.op_type in ("LSTM", "GRU") and node.inputs[0] == "tensor(double)":
+        return Verdict(False, f"ONNX Runtime cannot run {node.op_type} in float64")
     elif node.op_type == "Resize" and node.inputs[1:2] == ("tensor(double)",):
         return Verdict(False, "ONNX Runtime cannot run Resize with a float64 `roi`")
     return None
