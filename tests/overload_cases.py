@@ -57,6 +57,7 @@ CASES = {
         ),
     ],
     "average": [
+        (lambda x: functional.avg_pool2d(x, [2], [1]), cube),
         (lambda x: functional.avg_pool2d(x, 2, divisor_override=3), cube),
         (lambda x: functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True), cube.double()),
         (lambda x: functional.avg_pool2d(x, 2), cube.long()),
@@ -155,6 +156,13 @@ CASES = {
     ],
     "index_with_masks": [
         (lambda x, i, m: x[i, m], x, rows[:2], torch.tensor([True, False, False, True]))
+    ],
+    "integer_steps": [
+        (
+            lambda a, b: torch.linspace(a, b, 50, dtype=torch.int16),
+            torch.tensor(4.3),
+            torch.tensor(-3.0),
+        )
     ],
     "inverse_real_transform": [
         (lambda x: torch.fft.hfft2(x, dim=(0, -1)), cube[0]),

@@ -11,8 +11,8 @@ PIP = [sys.executable, "-m", "pip", "-q"]
 
 
 def test_the_public_names():
-    expected = """Decomposition Diagnostic DispatchError Dispatcher KernelTarget Level Match MatchKind
-    Registry Report Rule Target TypedNode Verdict apply check export"""
+    expected = """Decomposition Diagnostic DispatchError Dispatcher KernelTarget Level Match
+    MatchKind Registry Report Rule Target TypedNode Verdict apply check export"""
     assert dispatch.__all__ == expected.split()
     assert all(getattr(dispatch, name).__name__ == name for name in dispatch.__all__)
 

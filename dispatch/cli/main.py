@@ -85,9 +85,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     arguments = _parser().parse_args(argv)
-    # The report is this program's output; the log would repeat it.
-    logger = logging.getLogger("dispatch")
-    was_disabled, logger.disabled = logger.disabled, True
+    # The report is this program's output. Our log would repeat it, and torch's adds tracebacks.
+    logging.disable(logging.ERROR)
     try:
         from dispatch.diagnostics.record import printable
         from dispatch.diagnostics.report import DispatchError
@@ -107,4 +106,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     finally:
-        logger.disabled = was_disabled
+        logging.disable(logging.NOTSET)

@@ -14,7 +14,15 @@ _INDICES = frozenset({"index", "indices", "offsets", "repeats"})
 _MASKS = frozenset({"mask", "condition"})
 _PER_CHANNEL = frozenset({"bias", "running_mean", "running_var", "vec", "boundaries"})
 _SHAPES = frozenset({"size", "shape", "normalized_shape", "repeats"})
-_PAIRED_DIMENSIONS = {"dim1": 1, "dim2": 0}
+_NAMED = {
+    "equation": "ij,jk->ik",
+    "rounding_mode": "floor",
+    "reduce": "sum",
+    "quant_min": 0,
+    "quant_max": 255,
+    "low": 0,
+    "sizes": [2, 1],
+}
 
 
 class Guess(NamedTuple):
@@ -36,6 +44,11 @@ _GUESSES = [
 ]
 
 
+def is_private(operator: Operator) -> bool:
+    """Say whether only torch calls the operator, with arguments that it has already checked."""
+    return "::_" in operator.name or operator.name.startswith("prims::")
+
+
 def find(operator: Operator) -> Guess | None:
     """Return a guess that eager accepts in some common dtype."""
     for dtype, guess in itertools.product((torch.float32, torch.int64), _GUESSES):
@@ -47,18 +60,24 @@ def find(operator: Operator) -> Guess | None:
 def call_of(operator: Operator, guess: Guess, dtype: torch.dtype) -> tuple[Any, Any] | None:
     """Return (args, kwargs) with `TensorSpec`s, or None if eager refuses them."""
     values = [_argument(operator, slot, guess, dtype) for slot in operator.slots or ()]
-    real = _pytree.tree_map_only(TensorSpec, _real, values)
-    args, kwargs = operator.split(real, ())
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
-            operator.overload(*args, **kwargs)
-    except Exception:
-        return None
+    # Kernels trust their arguments more than meta functions do, and private ones check nothing.
+    devices = ["meta"] if is_private(operator) else ["meta", "cpu"]
+    for device in devices:
+        try:
+            with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+                args, kwargs = operator.split(_tensors(values, device), ())
+                operator.overload(*args, **kwargs)
+        except Exception as error:
+            # A result whose size depends on the data cannot be computed on the meta device.
+            if device == devices[-1] or not isinstance(error, NotImplementedError):
+                return None
     return operator.split(values, ())
 
 
-def _real(spec: TensorSpec) -> torch.Tensor:
-    return torch.ones(spec.shape, dtype=spec.dtype)
+def _tensors(values: list[Any], device: str) -> Any:
+    return _pytree.tree_map_only(
+        TensorSpec, lambda spec: torch.ones(spec.shape, dtype=spec.dtype, device=device), values
+    )
 
 
 def _argument(operator: Operator, slot: Slot, guess: Guess, dtype: torch.dtype) -> Any:
@@ -66,6 +85,8 @@ def _argument(operator: Operator, slot: Slot, guess: Guess, dtype: torch.dtype) 
     has_tensor = any("Tensor" in other.type for other in operator.slots or ())
     if "ScalarType" in kind and (slot.required or not has_tensor):
         return dtype
+    if name in _NAMED:
+        return _NAMED[name]
     if not slot.required and name not in ("min", "max"):
         return slot.default
     if "Tensor" in kind:
@@ -85,12 +106,10 @@ def _argument(operator: Operator, slot: Slot, guess: Guess, dtype: torch.dtype) 
             return None
         if name in ("dim", "dims", "dimensions"):
             return list(range(min(guess.length, guess.rank)))
-        if name == "sizes":
-            return [2, 1]
         if name in _SHAPES and not guess.vectors:
             return list(shape)
         return [0 if "pad" in name else 1] * guess.length
     if name.startswith("dim") or name in ("axis", "start"):
-        return _PAIRED_DIMENSIONS.get(name, 0)
+        return int(name == "dim1")
     scalars = {"bool": False, "float": 0.5, "str": "sum", "int": 1, "number": 1}
     return next((value for word, value in scalars.items() if word in kind.lower()), None)

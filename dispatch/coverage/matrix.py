@@ -29,6 +29,8 @@ MEANINGS = {
     Status.UNKNOWN: "has no example call that eager PyTorch accepts",
 }
 
+_ON_NUMBERS = ("_operator::", "math::", "torch::", "builtins::", "higher_order::")
+
 Matrix = dict[str, list[Support]]
 
 
@@ -36,14 +38,12 @@ def select(registry: OverloadTable, pattern: str) -> list[str]:
     """Return the tensor operators whose names contain the pattern, or match it as a glob."""
     is_glob = any(mark in pattern for mark in "*?[")
     wanted = (pattern if is_glob else f"*{pattern}*").lower().replace("aten.", "aten::")
+    names = [name for name in registry.operators() if not name.startswith(_ON_NUMBERS)]
     return [
         name
-        for name in registry.operators()
-        if any(
-            fnmatch.fnmatchcase(text.lower(), wanted) for text in (name, name.partition("::")[2])
-        )
-        and not name.startswith(
-            ("_operator::", "math::", "torch::", "builtins::", "higher_order::")
+        for name in names
+        if fnmatch.fnmatchcase(
+            (name if "::" in wanted else name.partition("::")[2]).lower(), wanted
         )
     ]
 
@@ -56,7 +56,14 @@ def row(name: str, prover: Prover) -> list[Support]:
         return [Support(Status.UNKNOWN, "no example call was found")] * len(DTYPES)
     refused = Support(Status.UNKNOWN, "eager PyTorch refuses the example call in this dtype")
     calls = [examples.call_of(operator, guess, dtype) for dtype in DTYPES]
-    return [prover.judge(operator, *call) if call else refused for call in calls]
+    cells = [prover.judge(operator, *call) if call else refused for call in calls]
+    if not examples.is_private(operator):
+        return cells
+    # A private operator's example may be an invalid call, so its failure proves nothing.
+    return [
+        Support(Status.UNKNOWN, cell.reason) if cell.status is Status.UNSUPPORTED else cell
+        for cell in cells
+    ]
 
 
 def to_document(matrix: Matrix, target: str, opset: int) -> dict[str, Any]:

@@ -55,7 +55,12 @@ def refusal(
         return about(call, site, rules.NO_MATCHING_OVERLOAD, headline, notes, stub(call))
     near = operators.near_names(call.operator.name, known)
     notes += [f"registered under similar names: {', '.join(near)}"] if near else []
-    help = f"did you mean {near[0]}?" if near and call.operator.overload is None else stub(call)
+    help = stub(call)
+    if near and call.operator.overload is None:
+        help = f"did you mean {near[0]}?"
+    elif f"{call.operator.name}.Tensor" in near:
+        # A default such as aten::add is TorchScript's operator on plain numbers.
+        help = f"did you mean {call.operator.name}.Tensor?"
     headline = f"no ONNX function for {subject(call)}"
     return about(call, site, rules.UNSUPPORTED_OPERATOR, headline, notes, help)
 

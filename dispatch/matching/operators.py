@@ -186,9 +186,7 @@ def _from_text(text: str) -> Operator:
     if namespace not in _PYTHON_NAMESPACES:
         packet = getattr(getattr(torch.ops, namespace, None), name, None)
         if isinstance(packet, OpOverloadPacket):
-            # Where the default is TorchScript's operator on numbers, the user means another.
-            default = str(packet.default._schema) if "default" in packet.overloads() else ""
-            if not parts[3] and ("Tensor" not in default or name == "sym_size"):
+            if not parts[3] and ("default" not in packet.overloads() or name == "sym_size"):
                 return _from_packet(packet)
             if overload in packet.overloads():
                 return _from_overload(getattr(packet, overload))

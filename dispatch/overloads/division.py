@@ -94,3 +94,15 @@ def fractional_range(*bounds: float, dtype: ir.DataType) -> Value:
     if dtype.is_integer():
         return op.Cast(op.Cast(steps * int(step) + int(start), to=INT64), to=dtype)
     return op.Cast(steps * step + start, to=dtype)
+
+
+@emits(
+    "linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor",
+    when=lambda steps, dtype: dtype in dtypes.INTEGERS and steps > 1,
+)
+def integer_steps(start: Value, end: Value, steps: int, *, dtype: ir.DataType) -> Value:
+    """Eager truncates both ends first, and counts each half from its own end."""
+    first, last = (op.Cast(op.Cast(item, to=INT64), to=DOUBLE) for item in (start, end))
+    index, step = op.Cast(op.Range(0, steps, 1), to=DOUBLE), (last - first) / (steps - 1)
+    points = op.Where(index < steps // 2, first + step * index, last - step * (steps - 1 - index))
+    return op.Cast(op.Cast(points, to=INT64), to=dtype)

@@ -151,7 +151,7 @@ def logit(self: Value, eps: float | None = None) -> Value:
     return op.Log(self / (1 - self))
 
 
-@emits("signbit prims::signbit", dtypes=dtypes.FLOATS)
+@emits("signbit", dtypes=dtypes.FLOATS)
 def signbit(self: Value) -> Value:
     return has_sign_bit(self)
 

@@ -101,4 +101,8 @@ def _is_beyond_onnx(self: Tensor, divisor_override: int | None = None) -> bool:
 
 _AVERAGE_POOLS = "avg_pool1d avg_pool2d avg_pool3d"
 adapts(_AVERAGE_POOLS, when=_is_beyond_onnx)(average)
+# torchlib does not repeat a list of one size for each axis.
+adapts(
+    "avg_pool2d avg_pool3d", when=lambda kernel_size, stride: 1 in (len(kernel_size), len(stride))
+)(average)
 adapts(_AVERAGE_POOLS, dtypes=[torch.float64], fallback=True)(average)

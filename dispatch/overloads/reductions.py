@@ -91,7 +91,7 @@ def histc(self: Tensor, bins: int, min: float, max: float) -> Tensor:
 
 def _may_be_empty(self: Tensor) -> bool:
     """Say whether a size depends on the data, as that of a masked selection does."""
-    count = self.numel()
+    count: Any = self.numel()
     return type(count) is torch.SymInt and not count.node.has_hint()
 
 
