@@ -86,7 +86,7 @@ CASES = {
     "digamma": [(torch.digamma, x), (torch.digamma, wide)],
     "distances": [(lambda x, y: torch.cdist(x, y, 3.0), x, y)],
     "divide_rounded": [
-        (lambda a, b: a.div(b, rounding_mode="floor"), big[:, :1], big[0]),
+        (lambda a: a.div(3, rounding_mode="floor"), big),
         (
             lambda a, b: a.div(b, rounding_mode="trunc"),
             torch.tensor([3.0, 6]).half(),

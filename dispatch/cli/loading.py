@@ -47,7 +47,7 @@ def users_code(subject: str) -> Iterator[None]:
 
 
 @functools.cache
-def _module(path: pathlib.Path, modified: int) -> Any:
+def _module(path: pathlib.Path) -> Any:
     """Run a file once, though it may hold both the model and the registry."""
     name = path.stem if path.stem not in sys.modules else f"{path.stem}_{len(sys.modules)}"
     specification = importlib.util.spec_from_file_location(name, path)
@@ -66,7 +66,7 @@ def _named(reference: str) -> Any:
     path = pathlib.Path(file).resolve()
     if not path.is_file():
         raise ValueError(f"{file} does not exist")
-    module = _module(path, path.stat().st_mtime_ns)
+    module = _module(path)
     if not hasattr(module, name):
         raise ValueError(f"{file} defines no {name}")
     return getattr(module, name)

@@ -34,6 +34,7 @@ GRADES = {"off": Grade.NATIVE, "safe": Grade.SAFE, "lossy": Grade.LOSSY}
 _MAX_DEPTH = 16
 _WIDE = (torch.float64, torch.complex128)
 _SELF_EXPLANATORY = (InvalidNodeError, results.WrongResultError, NotImplementedError)
+_CAST_BACK = "the function returns a wider type than eager does"
 
 _Attempt = Callable[[], Outcome]
 
@@ -186,10 +187,9 @@ class Lowering:
     ) -> Outcome:
         """Trace one candidate or torch's decomposition, and prove what it emits."""
         builder, start = self.builder, len(self.builder.nodes)
-        widened = (
-            frozenset(cast.target for cast in way.casts) if isinstance(way, Candidate) else _NONE
-        )
+        widened: frozenset[torch.dtype] = frozenset()
         if isinstance(way, Candidate):
+            widened = frozenset(cast.target for cast in way.casts)
             origin = "custom" if way.overload.custom else "built-in"
             outcome = Outcome(f"{origin} {way.overload.name}", way, overloads=(way.overload,))
             for cast in way.casts:
@@ -298,10 +298,6 @@ class Lowering:
             outcome.fault = f"it calls {name}: {cause.fault if cause else 'no overload takes it'}"
             outcome.illegal += cause.illegal if cause else ()
         return inner
-
-
-_CAST_BACK = "the function returns a wider type than eager does"
-_NONE: frozenset[torch.dtype] = frozenset()
 
 
 def _key(function: Any, invocation: Invocation) -> object:

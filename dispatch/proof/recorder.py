@@ -66,7 +66,7 @@ class Recorder:
             if isinstance(parameter, ir.schemas.Parameter)
         }
         formals = [
-            Formal(name, constraint.name, frozenset(), False, True, True)
+            Formal(name, constraint.name, frozenset(), homogeneous=True)
             for name, constraint in constraints.items()
         ]
         inputs = self._bind_inputs(formals, [given[name] for name in constraints], function)

@@ -11,8 +11,6 @@ from dispatch.targets.protocol import LEGAL, TypedNode, Verdict, short
 # onnxscript's version converter rewrites these, so their attributes may be an older opset's.
 CONVERTED = frozenset({"DFT", "GridSample", "GroupNormalization"})
 
-_OPTION = onnx.defs.OpSchema.FormalParameterOption
-
 
 class Formal(NamedTuple):
     """One input or output of a schema. `variable` is its type variable, or its fixed type."""
@@ -20,8 +18,6 @@ class Formal(NamedTuple):
     name: str
     variable: str
     allowed: frozenset[str]
-    variadic: bool
-    optional: bool
     homogeneous: bool
 
 
@@ -50,13 +46,10 @@ def schema_of(domain: str, op_type: str, opset: int) -> Schema | None:
     native: Any = onnx.defs.get_schema(op_type, opset, domain)
 
     def formal(parameter: Any) -> Formal:
-        option = parameter.option
         return Formal(
             parameter.name,
             parameter.type_str,
             frozenset(parameter.types),
-            option == _OPTION.Variadic,
-            option == _OPTION.Optional,
             parameter.is_homogeneous,
         )
 
