@@ -142,6 +142,7 @@ CASES = {
     "histc": [(lambda x: x.histc(5), x)],
     "hypot": [(torch.hypot, odd * 1e30, y * 1e30)],
     "in_either_part": [(torch.isnan, torch.complex(x, odd))],
+    "in_float64": [(torch.fft.rfft, torch.randn(2, 3000))],
     "index_put_unchecked": [(lambda x, i: aten._index_put_impl(x, [i], x, True), x, rows)],
     "index_put_with_masks": [
         (
@@ -271,6 +272,9 @@ CASES = {
     "variance": [(lambda x: x.var(0, correction=4), x)],
     "weighted_bincount": [(lambda i, w: i.bincount(w[:, 0]), rows, x)],
 }
+
+# Built-in functions that are registered again. tests/test_fourier.py has their cases.
+WITHOUT_FLOAT64 = {"aten__fft_r2c", "aten__fft_c2c", "aten__fft_c2r", "aten_stft"}
 
 STATIC_ONLY = {"as_strided_scatter", "pair_distances", "resample_bytes"}
 

@@ -9,6 +9,7 @@ from dispatch.overloads import (  # noqa: F401
     complex_numbers,
     division,
     elementary,
+    fourier,
     indexing,
     integers,
     layers,

@@ -8,7 +8,7 @@ from torch.utils import _pytree
 from dispatch import dtypes
 from dispatch.overloads.indexing import is_whole_storage
 from dispatch.overloads.registering import adapts, composes
-from dispatch.overloads.vocabulary import Tensor, aten, is_static, positions
+from dispatch.overloads.vocabulary import Tensor, aten
 
 _ELEMENT_NAMES = frozenset({"self", "other", "src", "value", "values", "fill_value", "s"})
 
@@ -145,17 +145,3 @@ def magnitude(self: Tensor) -> Tensor:
 @composes("mul.Scalar", complex=True)
 def scale(self: Tensor, other: complex) -> Any:
     return aten.mul.Tensor(self, other)
-
-
-@composes("_fft_c2r", complex=True, when=lambda last_dim_size: not is_static(last_dim_size))
-def inverse_real_transform(
-    self: Tensor, dim: list[int], normalization: int, last_dim_size: int
-) -> Any:
-    """Mirror the half spectrum: ONNX infers a wrong shape for a DFT of dynamic length."""
-    *leading, last = dim
-    if leading:
-        self = aten._fft_c2c(self, leading, normalization, False)
-    index = torch.arange(last_dim_size, device=self.device)
-    full = self.index_select(last, torch.minimum(index, last_dim_size - index))
-    imaginary = torch.where(positions(full, last) * 2 > last_dim_size, -full.imag, full.imag)
-    return aten._fft_c2c(_joined(full.real, imaginary), [last], normalization, False).real

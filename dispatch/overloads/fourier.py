@@ -1,0 +1,66 @@
+"""Fourier transforms, at the lengths that the built-in functions get wrong."""
+
+from typing import Any
+
+import torch
+from onnxscript.function_libs.torch_lib.ops import core, fft
+from torch.utils import _pytree
+
+from dispatch.overloads.registering import adapts, composes, emits
+from dispatch.overloads.vocabulary import Tensor, aten, is_static, positions
+
+_WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+_NARROWER = {wide: narrow for narrow, wide in _WIDER.items()}
+
+
+def _loses_digits(signal: Tensor, *lengths: Any) -> bool:
+    """ONNX Runtime's float32 error grows fast with a length that is not a power of two."""
+    return signal.dtype in _WIDER and not (
+        is_static(*lengths) and all(length.bit_count() == 1 for length in lengths)
+    )
+
+
+def _transform_loses_digits(self: Tensor, dim: list[int]) -> bool:
+    return _loses_digits(self, *(self.shape[axis] for axis in dim))
+
+
+def _inverse_loses_digits(self: Tensor, dim: list[int], last_dim_size: int) -> bool:
+    leading = (self.shape[axis] for axis in dim[:-1])
+    return is_static(last_dim_size) and _loses_digits(self, *leading, last_dim_size)
+
+
+def _frames_lose_digits(self: Tensor, n_fft: int) -> bool:
+    return _loses_digits(self, n_fft)
+
+
+def _converted(tree: Any, table: dict[torch.dtype, torch.dtype]) -> Any:
+    return _pytree.tree_map_only(Tensor, lambda item: item.to(table.get(item.dtype)), tree)
+
+
+def in_float64(overload: Any, *args: Any) -> Any:
+    return _converted(overload(*_converted(args, _WIDER)), _NARROWER)
+
+
+for _name, _built_in, _is_complex, _when in [
+    ("_fft_r2c", fft.aten__fft_r2c, False, _transform_loses_digits),
+    ("_fft_c2c", fft.aten__fft_c2c, True, _transform_loses_digits),
+    ("_fft_c2r", fft.aten__fft_c2r, True, _inverse_loses_digits),
+    ("stft", core.aten_stft, False, _frames_lose_digits),
+]:
+    adapts(_name, complex=_is_complex, when=_when)(in_float64)
+    # A supplement hides the built-in function, which a target without float64 still needs.
+    emits(_name, complex=_is_complex, when=_when, fallback=True)(_built_in)
+
+
+@composes("_fft_c2r", complex=True, when=lambda last_dim_size: not is_static(last_dim_size))
+def inverse_real_transform(
+    self: Tensor, dim: list[int], normalization: int, last_dim_size: int
+) -> Any:
+    """Mirror the half spectrum: ONNX infers a wrong shape for a DFT of dynamic length."""
+    *leading, last = dim
+    if leading:
+        self = aten._fft_c2c(self, leading, normalization, False)
+    index = torch.arange(last_dim_size, device=self.device)
+    full = self.index_select(last, torch.minimum(index, last_dim_size - index))
+    imaginary = torch.where(positions(full, last) * 2 > last_dim_size, -full.imag, full.imag)
+    return aten._fft_c2c(torch.complex(full.real, imaginary), [last], normalization, False).real
