@@ -3,13 +3,22 @@
 python -m benchmarks.speed
 """
 
-import functools
 import statistics
 import warnings
 
 from benchmarks import charts, exports, latency, models, timing
 
-apart = functools.partial(timing.in_new_process, "benchmarks.exports")
+
+def in_turns(function, *arguments):
+    """Return the medians of a function's figures for each argument, each run in a new process."""
+    rounds = [
+        [timing.in_new_process("benchmarks.exports", function, argument) for argument in arguments]
+        for _ in range(3)
+    ]
+    return [
+        [statistics.median(figure) for figure in zip(*runs, strict=True)]
+        for runs in zip(*rounds, strict=True)
+    ]
 
 
 def growth(values):
@@ -41,9 +50,9 @@ def measures():
         f"{cold[1000]:.0f} µs, {cold[100]:.0f}",
     )
 
-    loads = [[apart("load_registry", whose) for whose in ("ours", "torch")] for _ in range(3)]
+    loads = in_turns("load_registry", "ours", "torch")
     for index, (which, goal) in enumerate([("first", 0.25), ("later", 0.02)]):
-        ours, theirs = (statistics.median(pair[side][index] for pair in loads) for side in (0, 1))
+        ours, theirs = (side[index] for side in loads)
         yield (
             f"Registry / torch's, {which} call",
             ours / theirs,
@@ -53,7 +62,7 @@ def measures():
 
     ours, theirs = exports.small()
     yield "Repeated small export / torch's", ours / theirs, 0.7, f"{ours:.2f} s, {theirs:.2f}"
-    ours, theirs = apart("large", "ours"), apart("large", "torch")
+    ours, theirs = in_turns("large", "ours", "torch")
     yield (
         "Large export / torch's, time",
         ours[0] / theirs[0],
@@ -69,11 +78,7 @@ def measures():
 
     for subject, units, found in [
         ("Dispatch, to 200,000 nodes", ("µs", "bytes"), latency.scaling([2_000, 20_000, 200_000])),
-        (
-            "Check, to 20,000 nodes",
-            ("ms", "kB"),
-            [apart("check_chain", size) for size in (2_000, 20_000)],
-        ),
+        ("Check, to 20,000 nodes", ("ms", "kB"), in_turns("check_chain", 2_000, 20_000)),
     ]:
         for what, unit, values in zip(
             ("time", "memory"), units, zip(*found, strict=True), strict=True
