@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.ao.quantization.fx._decomposed
 from torch.nn import functional
 
 from tests.helpers import tensor
@@ -19,6 +20,9 @@ odd = torch.tensor([[1.0, nan, 3.0, -inf], [inf, 0.0, -0.0, 2.0], [-1.5, 4.0, 0.
 big = torch.tensor([[2**53 + 1, 3, -7], [100000007, -(2**40) - 1, 5]])
 rows = torch.tensor([2, 0, 2])
 places = torch.tensor([[0, 1, 0], [1, 1, 2]])
+tall = tensor(torch.float32, 1, 1, 480, 90)
+quantize = torch.ops.quantized_decomposed.quantize_per_tensor
+flash_attention = aten._scaled_dot_product_flash_attention_for_cpu
 ascending = torch.tensor([-3.0, 0.0, 0.0, 4.0, 8.0])
 
 
@@ -56,6 +60,10 @@ CASES = {
             mask[:, :3] & mask[:, :1] & False,
         ),
     ],
+    "attention_with_log_sums": [
+        (lambda x: flash_attention(x, x[:, :1], x[:, :1], is_causal=True), cube / 9),
+        (lambda x: flash_attention(x, x, x, attn_mask=x @ x.mT), cube / 9),
+    ],
     "average": [
         (lambda x: functional.avg_pool2d(x, [2], [1]), cube),
         (lambda x: functional.avg_pool2d(x, 2, divisor_override=3), cube),
@@ -67,6 +75,12 @@ CASES = {
     "bucketize": [(lambda x, s: torch.bucketize(x, s, right=True), x[0, 0], ascending)],
     "cat_without_empty": [(lambda x: torch.cat([x, x.new_zeros(0), x], 1), x)],
     "conjugate": [(lambda z: z.conj_physical(), z)],
+    "constant_window": [
+        (lambda x: x * torch.hamming_window(4), x),
+        (lambda x: x * torch.hann_window(1), x),
+        (lambda x: x * torch.blackman_window(1), x),
+        (lambda x: x * torch.kaiser_window(4, False, 5.0, dtype=x.dtype), wide),
+    ],
     "convert": [(lambda z: z.to(torch.complex128), z), (lambda x: x.cfloat(), whole)],
     "copysign": [(torch.copysign, x, odd.nan_to_num())],
     "cosh": [(torch.cosh, wide)],
@@ -77,6 +91,9 @@ CASES = {
         (lambda x, t: functional.cross_entropy(x, t, label_smoothing=0.3), x, rows),
         (lambda x: functional.batch_norm(x, x[0] * 0, x[0] * 0 + 1, training=True), x),
         (lambda a, b: torch.baddbmm(a[None, :, :3], b[None], b.T[None], beta=0), odd, y),
+        (lambda x: aten.hardtanh_backward(x, x.sign(), -1, 1), x),
+        (lambda x: functional.interpolate(x, scale_factor=0.7, mode="bilinear"), tall / 9),
+        (lambda x: aten.upsample_linear1d(x, [12], False, 1.75), cube[0]),
     ],
     "diagonal": [
         (lambda x: x.diagonal(1), odd),
@@ -189,6 +206,12 @@ CASES = {
     "mode": [(torch.mode, places)],
     "nanmedian": [(lambda x: x.nanmedian(0), odd)],
     "nanmedian_of_all": [(torch.nanmedian, odd)],
+    "nearest_by_index": [
+        (lambda x: functional.interpolate(x, (224, 224)), tall),
+        (lambda x: functional.interpolate(x, scale_factor=0.6), tall),
+        (lambda x: functional.interpolate(x.reshape(1, 1, 3, 4), scale_factor=(1.3, 2.2)), x),
+        (lambda x: functional.interpolate(x.reshape(1, 3, 4), scale_factor=1.2), x),
+    ],
     "negated": [(lambda z: z.conj().imag, z)],
     "nextafter": [(lambda a, b: (torch.nextafter(a, b) - a) * 1e9, x, y)],
     "nonzero": [(torch.nonzero, wide * 1e-300)],
@@ -209,6 +232,10 @@ CASES = {
     "power": [(lambda x: x**5, big), (torch.pow, big, places + 2)],
     "power_of_complex": [(torch.sqrt, z), (lambda z: z**3, z)],
     "put": [(lambda x, i, y: x.put(i, y[0, :3], True), x, rows, y)],
+    "quantize_within_range": [
+        (lambda x: quantize(x, 0.03, 3, -127, 127, torch.int8), x),
+        (lambda x: quantize(x, 0.03, 3, 0, 127, torch.uint8), x),
+    ],
     "reinterpret": [
         (lambda x: x.view(torch.int32), odd),
         (lambda x: x.view(torch.uint8), wide),
@@ -271,6 +298,9 @@ CASES = {
     "unique_consecutive": [(lambda x: x.unique_consecutive(True, True), mask)],
     "variance": [(lambda x: x.var(0, correction=4), x)],
     "weighted_bincount": [(lambda i, w: i.bincount(w[:, 0]), rows, x)],
+    "without_idle_scales": [
+        (lambda x: functional.interpolate(x.reshape(1, 1, 3, 4), None, 1.3, "bilinear"), x)
+    ],
 }
 
 # Built-in functions that are registered again. tests/test_fourier.py has their cases.

@@ -5,7 +5,7 @@ from torch.nn import functional
 import dispatch
 from dispatch import dtypes, overloads
 from dispatch.proof.lowering import Lowering
-from tests.helpers import codes, difference, refusal, tensor
+from tests.helpers import codes, difference, export_right, load, op_types, refusal, tensor
 from tests.overload_cases import CASES, REFUSALS, STATIC_ONLY, WITHOUT_FLOAT64
 
 EACH = [
@@ -97,6 +97,25 @@ def test_one_export_serves_other_sizes(function):
         assert difference(program, function, [tensor(torch.float32, *shape)]) is None
 
 
+@pytest.mark.parametrize(
+    ("mode", "scale"), [("nearest", 0.6), ("nearest", 0.7), ("nearest", None), ("bilinear", 0.7)]
+)
+def test_resizing_picks_eagers_pixels_at_every_size(mode, scale):
+    def resize(x):
+        return functional.interpolate(x, None if scale else (22, 46), scale, mode)
+
+    run = load(export(resize, [torch.rand(1, 1, 20, 14)], True))
+    for size in range(8, 200):
+        image = torch.rand(1, 1, size, 14)
+        torch.testing.assert_close(run(image)[0], resize(image), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"scale_factor": 2}, {"scale_factor": 3}, {"size": (10, 28)}])
+def test_plain_upsampling_stays_one_node(options):
+    upsample = torch.nn.Upsample(**options)
+    assert op_types(export_right(upsample, torch.rand(1, 2, 5, 7))) == ["Resize"]
+
+
 ERRORS = {
     torch.lgamma: (-30, 200),
     torch.digamma: (-30, 200),
@@ -112,8 +131,6 @@ ERRORS = {
 @pytest.mark.parametrize("function", ERRORS, ids=lambda function: function.__name__)
 @pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 2e-5), (torch.float64, 1e-12)])
 def test_approximations_stay_within_their_stated_error(function, dtype, bound):
-    from tests.helpers import load
-
     low, high = ERRORS[function]
     points = (torch.rand(20_000, dtype=torch.float64) * (high - low) + low).to(dtype)
     (actual,) = load(export(function, [points], False))(points)

@@ -14,13 +14,16 @@ from dispatch.overloads import (  # noqa: F401
     integers,
     layers,
     ordering,
+    pixel_positions,
     pooling,
+    quantisation,
     reductions,
     resampling,
     scans,
     shapes,
     special,
     symbols,
+    windows,
 )
 from dispatch.overloads.registering import TABLE
 

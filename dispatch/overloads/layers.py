@@ -14,8 +14,10 @@ from dispatch.overloads.vocabulary import (
     INT32,
     Tensor,
     Value,
+    aten,
     moved_last,
     op,
+    positions,
     size_of,
 )
 
@@ -64,6 +66,32 @@ def attention(
     return op.Where(is_blind, 0, op.MatMul(op.Softmax(scores, axis=-1), value))
 
 
+@composes("_scaled_dot_product_flash_attention_for_cpu", when=lambda dropout_p: not dropout_p)
+def attention_with_log_sums(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The built-in function returns zeros for the second result."""
+    wide = torch.promote_types(query.dtype, torch.float32)
+    keys = key.repeat_interleave(query.shape[1] // key.shape[1], 1).to(wide)
+    scores = query.to(wide) @ keys.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if attn_mask is not None:
+        scores = scores + attn_mask
+    if is_causal:
+        scores = scores.masked_fill(positions(scores, -1) > positions(scores, -2), -math.inf)
+    result = aten.scaled_dot_product_attention(
+        query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=True
+    )
+    return result, scores.logsumexp(-1)
+
+
+adapts("hardtanh_backward")(decomposed)
 adapts(
     """native_batch_norm _native_batch_norm_legit _native_batch_norm_legit.no_stats
     _native_batch_norm_legit_functional""",

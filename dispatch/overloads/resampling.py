@@ -1,12 +1,12 @@
 """Resizing, and transposed convolution, where ONNX's operators mean something else than eager's."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from dispatch.matching.overload import NoRightTranslationError
+from dispatch.overloads.pixel_positions import uses_scales
 from dispatch.overloads.registering import composes, emits
 from dispatch.overloads.vocabulary import INT32, Tensor, Value, aten, is_static, moved_last, op
 
@@ -53,19 +53,8 @@ def antialias_with_corners(*args: Any) -> Tensor:
     raise NoRightTranslationError("Resize places its filter differently with align_corners=True")
 
 
-def _uses_scales(
-    self: Tensor, output_size: Sequence[int], align_corners: bool, *scales: Any
-) -> bool:
-    """Eager maps coordinates by the given scales, which need not be the ratios of the sizes."""
-    triples = zip(self.shape[-2:], output_size, scales, strict=True)
-    return not align_corners and any(
-        scale is not None and not (is_static(size, count) and size * scale == count)
-        for size, count, scale in triples
-    )
-
-
 def _register_antialiased(name: str, mode: str) -> None:
-    @emits(name, when=_uses_scales)
+    @emits(name, when=uses_scales)
     def resize_by_scales(self: Value, size: Any, align_corners: bool, *scales: float) -> Value:
         factors = op.Constant(value_floats=[1.0, 1.0, *scales])
         return op.Resize(
