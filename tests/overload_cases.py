@@ -74,6 +74,13 @@ CASES = {
     "broadcasting_copy": [(lambda x, y: x.clone().copy_(y[0]), x, whole)],
     "bucketize": [(lambda x, s: torch.bucketize(x, s, right=True), x[0, 0], ascending)],
     "cat_without_empty": [(lambda x: torch.cat([x, x.new_zeros(0), x], 1), x)],
+    "complex_quotient": [
+        (torch.div, z * 1e30, z.flip(0) * 1e30),
+        (torch.div, z.cdouble() * 1e-30, z.flip(0) * 1e-30),
+        (lambda z: z / z.abs(), z * 1e-30),
+        (lambda z: z / (1e30 + 2e30j), z * 1e30),
+    ],
+    "complex_reciprocal": [(torch.reciprocal, z * 1e-30)],
     "conjugate": [(lambda z: z.conj_physical(), z)],
     "constant_window": [
         (lambda x: x * torch.hamming_window(4), x),
@@ -187,7 +194,6 @@ CASES = {
         (torch.fft.hfft, x[0]),
     ],
     "isclose": [(lambda a: torch.isclose(a, a + 1, rtol=0.3), whole)],
-    "isfinite": [(torch.isfinite, torch.complex(x, odd))],
     "item": [(lambda x: x * x[0, 0].item(), wide + 1e-9)],
     "kthvalue": [(lambda x: x.kthvalue(2), x)],
     "lgamma": [(torch.lgamma, x), (torch.lgamma, wide)],

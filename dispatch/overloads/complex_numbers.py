@@ -99,11 +99,6 @@ def in_either_part(overload: Any, self: Tensor) -> Any:
     return overload(self.real) | overload(self.imag)
 
 
-@composes("isfinite", complex=True)
-def isfinite(self: Tensor) -> Tensor:
-    return self.real.isfinite() & self.imag.isfinite()
-
-
 @composes("eq.Tensor eq.Scalar", complex=True)
 def equal(self: Tensor, other: Any) -> Any:
     return (self.real == _part(other, 0)) & (self.imag == _part(other, 1))
@@ -145,3 +140,23 @@ def magnitude(self: Tensor) -> Tensor:
 @composes("mul.Scalar", complex=True)
 def scale(self: Tensor, other: complex) -> Any:
     return aten.mul.Tensor(self, other)
+
+
+@composes("div.Tensor div.Scalar true_divide.Tensor true_divide.Scalar", complex=True)
+def complex_quotient(self: Any, other: Any) -> Tensor:
+    """Scale the divisor first: its squared length overflows or vanishes long before it does."""
+    a, b = _part(self, 0), _part(self, 1)
+    if not (other.is_complex() if isinstance(other, Tensor) else isinstance(other, complex)):
+        return _joined(a / other, b / other)
+    other = torch.as_tensor(other, dtype=torch.result_type(self, other))
+    c, d = _part(other, 0), _part(other, 1)
+    largest = torch.maximum(c.abs(), d.abs())
+    c, d = (torch.where(item.abs() == largest, item.sign(), item / largest) for item in (c, d))
+    c = c.masked_fill(largest == 0, 1)
+    square = c * c + d * d
+    return _joined((a * c + b * d) / square / largest, (b * c - a * d) / square / largest)
+
+
+@composes("reciprocal", complex=True)
+def complex_reciprocal(self: Tensor) -> Tensor:
+    return complex_quotient(1, self)
