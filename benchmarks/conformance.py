@@ -1,6 +1,6 @@
 """Exports PyTorch's operator samples with torch's exporter and with ours, and runs each model.
 
-    python -m benchmarks.conformance --seed 2
+    python -m benchmarks.conformance --seed 3
 
 A stopped run goes on where it was. Delete benchmarks/results after changing the code.
 """
