@@ -8,6 +8,8 @@ from dispatch.proof.lowering import Lowering
 from tests.helpers import codes, difference, export_right, load, op_types, refusal, tensor
 from tests.overload_cases import CASES, REFUSALS, STATIC_ONLY, WITHOUT_FLOAT64
 
+# Later versions of torch export these rightly, but the package supports earlier ones too.
+NEEDED_BEFORE = {"bucketize": "2.14", "take": "2.14"}
 EACH = [
     pytest.param(name, case, id=f"{name}-{number}")
     for name, cases in CASES.items()
@@ -55,6 +57,8 @@ def test_an_overload_is_used_right_and_still_needed(name, case, monkeypatch):
     for is_dynamic in modes:
         assert difference(export(function, args, is_dynamic), function, args) is None
     assert name in used
+    if name in NEEDED_BEFORE and torch.__version__ >= NEEDED_BEFORE[name]:
+        return
     try:
         bare = dispatch.Registry.from_torchlib(supplements=False)
         faults = [
