@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from dispatch.diagnostics.rules import Level, Rule
     from dispatch.exporting.application import apply
     from dispatch.exporting.entry_points import check, export
-    from dispatch.matching.decision import Match, MatchKind
     from dispatch.matching.dispatcher import Dispatcher
+    from dispatch.matching.match import Match, MatchKind
     from dispatch.matching.overload import Decomposition
     from dispatch.targets.kernels import KernelTarget
     from dispatch.targets.protocol import Target, TypedNode, Verdict
@@ -46,7 +46,7 @@ _MODULES = {
     "diagnostics.rules": ["Level", "Rule"],
     "exporting.application": ["apply"],
     "exporting.entry_points": ["check", "export"],
-    "matching.decision": ["Match", "MatchKind"],
+    "matching.match": ["Match", "MatchKind"],
     "matching.dispatcher": ["Dispatcher"],
     "matching.overload": ["Decomposition"],
     "targets.kernels": ["KernelTarget"],

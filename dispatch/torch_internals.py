@@ -1,10 +1,13 @@
-"""The one door to the private parts of torch's ONNX exporter.
+"""The one door to torch's private and experimental names.
 
-Names are looked up when first used, so a torch release that moves one breaks only what needs it.
+Each is an attribute of this module, looked up when it is used. So a torch release that moves one
+breaks only what needs it, and with one clear error.
 """
 
 import functools
+import operator
 import pkgutil
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,29 +18,62 @@ from dispatch.diagnostics.report import DispatchError
 from dispatch.version import TESTED_TORCH
 
 _EXPORTER = "torch.onnx._internal.exporter"
+_SYMBOLIC = "torch.fx.experimental.symbolic_shapes"
 _PATHS = {
-    "functions": f"{_EXPORTER}._torchlib._torchlib_registry:get_torchlib_ops",
+    # Operators.
+    "CustomOpDef": "torch._library.custom_ops:CustomOpDef",
+    "HigherOrderOperator": "torch._ops:HigherOrderOperator",
+    "OpOverload": "torch._ops:OpOverload",
+    "OpOverloadPacket": "torch._ops:OpOverloadPacket",
+    "decompositions": "torch._decomp:decomposition_table",
+    "pytree": "torch.utils:_pytree",
+    # Tracing with fake tensors.
+    "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
+    "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
+    "detect_fake_mode": "torch._guards:detect_fake_mode",
+    "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
+    "get_proxy_mode": "torch.fx.experimental.proxy_tensor:get_proxy_mode",
+    "make_fx": "torch.fx.experimental.proxy_tensor:make_fx",
+    "real_tensors": "torch.utils._python_dispatch:_disable_current_modes",
+    # Symbolic sizes.
+    "DataDependentError": f"{_SYMBOLIC}:GuardOnDataDependentSymNode",
+    "Mod": "torch.utils._sympy.functions:Mod",
+    "PythonMod": "torch.utils._sympy.functions:PythonMod",
+    "ShapeEnv": f"{_SYMBOLIC}:ShapeEnv",
+    "assume": "torch:_check",
+    "shape_settings": "torch.fx.experimental._config:patch",
+    "statically_known_true": f"{_SYMBOLIC}:statically_known_true",
+    "sym_eq": f"{_SYMBOLIC}:sym_eq",
+    # The ONNX exporter.
+    "axis_names": f"{_EXPORTER}._dynamic_shapes:create_rename_mapping",
     "capture_strategies": f"{_EXPORTER}._capture_strategies:CAPTURE_STRATEGIES",
+    "decomposition_table": f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table",
     "dynamic_recurrence": (
         f"{_EXPORTER}._capture_strategies:_patch_dynamic_shape_rnn_decompositions"
     ),
-    "while_exporting": f"{_EXPORTER}._flags:set_onnx_exporting_flag",
+    "functions": f"{_EXPORTER}._torchlib._torchlib_registry:get_torchlib_ops",
     "named_dimensions": f"{_EXPORTER}._dynamic_shapes:convert_str_to_export_dim",
-    "shapes_from_axes": f"{_EXPORTER}._dynamic_shapes:from_dynamic_axes_to_dynamic_shapes",
-    "axis_names": f"{_EXPORTER}._dynamic_shapes:create_rename_mapping",
-    "decomposition_table": f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table",
     "remove_assertions": f"{_EXPORTER}._fx_passes:remove_assertion_nodes",
-    "translate": f"{_EXPORTER}._core:_exported_program_to_onnx_program",
-    "tracer": f"{_EXPORTER}._core:current_tracer",
     "rename_axes": f"{_EXPORTER}._ir_passes:rename_axis",
     "rename_inputs": f"{_EXPORTER}._ir_passes:rename_inputs",
     "rename_outputs": f"{_EXPORTER}._ir_passes:rename_outputs",
-    "shape_settings": "torch.fx.experimental._config:patch",
+    "shapes_from_axes": f"{_EXPORTER}._dynamic_shapes:from_dynamic_axes_to_dynamic_shapes",
+    "tracer": f"{_EXPORTER}._core:current_tracer",
+    "translate": f"{_EXPORTER}._core:_exported_program_to_onnx_program",
+    "while_exporting": f"{_EXPORTER}._flags:set_onnx_exporting_flag",
 }
 
+_module = functools.cache(pkgutil.resolve_name)
 
-def get(name: str) -> Any:
-    """Return the current value of one private name."""
+# An FX node's (args, kwargs), without the cost of its two properties.
+arguments_of: Callable[[torch.fx.Node], Any] = operator.attrgetter("_args", "_kwargs")
+schema_of_operator: Callable[[Any], Any] = operator.attrgetter("_schema")
+overload_of_custom_op: Callable[[Any], Any] = operator.attrgetter("_opoverload")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PATHS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module, _, attribute = _PATHS[name].partition(":")
     try:
         return getattr(_module(module), attribute)
@@ -53,7 +89,38 @@ def get(name: str) -> Any:
 def require_all() -> None:
     """Fail before an export starts rather than in the middle of it."""
     for name in _PATHS:
-        get(name)
+        __getattr__(name)
 
 
-_module = functools.cache(pkgutil.resolve_name)
+def is_composite(overload: Any) -> bool:
+    """Say whether eager itself computes an operator through others."""
+    return bool(overload._can_decompose())
+
+
+def decomposition_of(overload: Any) -> Callable[..., Any] | None:
+    """Return torch's own decomposition of an operator, if it has one."""
+    found: Callable[..., Any] | None = __getattr__("decompositions").get(overload)
+    if found is None and is_composite(overload):
+        found = overload.decompose
+    return found
+
+
+def set_call(node: torch.fx.Node, target: Any, args: Any, kwargs: Any) -> None:
+    """Change what a node calls, and leave the graph's record of its inputs and users as it is."""
+    node.target, node._args, node._kwargs = target, args, kwargs
+
+
+def set_graph_module(program: torch.export.ExportedProgram, module: torch.fx.GraphModule) -> None:
+    """Give a program another graph with the same inputs and outputs."""
+    program._graph_module = module
+
+
+def set_frame_filter(tracer: Any, keep: Callable[..., Any]) -> None:
+    """Choose which frames of the stack a tracer records on each node."""
+    tracer._filter_traceback_frames = keep
+
+
+def is_decided(environment: Any, condition: Any) -> bool:
+    """Say whether what is known about the sizes settles a condition on them."""
+    axioms = environment.get_axioms()
+    return environment._maybe_evaluate_static(condition, axioms=axioms) is not None

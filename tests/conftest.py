@@ -1,9 +1,14 @@
+import logging
+import os
+
 import hypothesis
 import pytest
 import torch
 
 import dispatch
+from dispatch.matching.overload import CRASHES
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 hypothesis.settings.register_profile(
     "quick",
     derandomize=True,
@@ -19,6 +24,18 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def supplements_do_not_crash():
+    """A supplement may decline a call, but any other exception in one fails the test."""
+    crashes, listener = [], logging.Handler()
+    listener.emit = lambda record: crashes.append(listener.format(record))
+    CRASHES.addHandler(listener)
+    CRASHES.setLevel(logging.DEBUG)
+    yield
+    CRASHES.removeHandler(listener)
+    assert not crashes, "\n".join(crashes)
 
 
 @pytest.fixture

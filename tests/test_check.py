@@ -16,8 +16,11 @@ def test_every_problem_is_found_in_one_run_at_its_own_line():
     assert not report.ok and codes(report) == ["AD101", "AD101", "AD101", "AD204"]
     for item, line in zip(report.diagnostics, troubled.LINES, strict=True):
         assert item.location.file == troubled.__file__ and line in item.location.source
-    gamma, convolution = report.diagnostics[1], report.diagnostics[3]
-    assert (gamma.operator, gamma.location.written_operator) == ("prims::igamma", "aten::igamma")
+    eigenvalues, convolution = report.diagnostics[1], report.diagnostics[3]
+    assert (eigenvalues.operator, eigenvalues.location.written_operator) == (
+        "aten::linalg_eig",
+        "aten::linalg_eigvals",
+    )
     assert (convolution.location.module, convolution.arguments[0]) == ("filter", "float64")
     model, args = troubled.troubled()
     assert refusal(model, *args).report == report

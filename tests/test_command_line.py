@@ -103,7 +103,7 @@ def test_explain(run):
     best, *_, worst = json.loads(out)["candidates"]
     assert (status, best["casts"]) == (0, ["`other` from int64 to float32"])
     assert worst["reasons"] and worst["score"] is None
-    assert run("explain", "aten::linalg_matrix_exp", "float32[3,3]")[0] == 1
+    assert run("explain", "aten::linalg_eig", "float32[3,3]")[0] == 1
     assert "sum" in run("explain", "aten::sum.dim_IntList", "int8", "[0]", "dtype=float32")[1]
     assert "unsupported-operator" in run("explain", "ad101")[1]
 

@@ -34,7 +34,7 @@ def export(function, args, is_dynamic, **options):
 
 
 def test_every_overload_has_a_case():
-    names = {item.name for item in overloads.TABLE.custom_overloads()}
+    names = {item.name for item in overloads.SUPPLEMENTS.custom_overloads()}
     assert names == {*CASES, *REFUSALS, *WITHOUT_FLOAT64}
 
 

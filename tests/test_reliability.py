@@ -126,7 +126,7 @@ def test_the_cache_stays_within_its_bound(registry):
     dispatcher, x = dispatch.Dispatcher(registry), tensor()
     for number in range(cache.MAX_UNITS // 4):
         dispatcher.resolve(aten.add.Tensor, x, number)
-        assert len(dispatcher._cache.decisions) < cache.MAX_UNITS // 5
+        assert len(dispatcher._cache.rankings) < cache.MAX_UNITS // 5
 
 
 def test_a_dispatched_graph_can_be_collected(registry):

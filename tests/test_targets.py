@@ -8,7 +8,7 @@ import torch
 
 import dispatch
 from dispatch import dtypes
-from dispatch.proof.values import tensor_type
+from dispatch.graph.values import tensor_type
 from dispatch.targets import runtime, specification
 from tests.helpers import codes, export_right, op_types, refusal, tensor
 

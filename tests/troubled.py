@@ -6,8 +6,16 @@ from onnxscript import opset18 as op
 import dispatch
 
 
+@torch.library.custom_op("testing::mystery", mutates_args=())
+def mystery(x: torch.Tensor, power: int) -> torch.Tensor:
+    return x**power
+
+
+mystery.register_fake(lambda x, power: torch.empty_like(x))
+
+
 def helper(x):
-    return torch.linalg.matrix_exp(x)
+    return mystery(x, 3)
 
 
 class Troubled(torch.nn.Module):
@@ -16,13 +24,13 @@ class Troubled(torch.nn.Module):
         self.filter = torch.nn.Conv1d(3, 3, 1, dtype=torch.float64)
 
     def forward(self, x):
-        first = torch.linalg.inv(x)
-        second = torch.igamma(x, first)
+        first = mystery(x, 1)
+        second = torch.linalg.eigvals(first).real.diag()
         third = helper(second)
         return self.filter(third.double())
 
 
-LINES = ["torch.linalg.inv(x)", "torch.igamma(", "torch.linalg.matrix_exp(x)", "self.filter(third"]
+LINES = ["mystery(x, 1)", "torch.linalg.eigvals(", "mystery(x, 3)", "self.filter(third"]
 
 
 def troubled():

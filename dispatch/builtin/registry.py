@@ -1,29 +1,10 @@
-"""The registry, and the loading of its built-in overloads."""
+"""The public registry, which can fill itself with the built-in overloads."""
 
-import collections
-import dataclasses
-import functools
-from collections.abc import Iterator
-from typing import Any
-
-from onnxscript.function_libs.torch_lib import ops, registration
-
-from dispatch import overloads, torch_internals
-from dispatch.builtin import corrections
-from dispatch.diagnostics import report
-from dispatch.diagnostics.report import DispatchError
-from dispatch.diagnostics.rules import Level, checked
-from dispatch.matching import operators
-from dispatch.matching.overload import Overload, Precedence
-from dispatch.matching.table import DEFAULT_OPSET, Overloads, OverloadTable
-
-del ops  # Importing it fills onnxscript's registry.
-
-# torchlib is written in this opset; a model for an older one is converted down from it.
-TORCHLIB_OPSET = 18
+from dispatch.diagnostics.rules import checked
+from dispatch.matching.registry import DEFAULT_OPSET, BaseRegistry
 
 
-class Registry(OverloadTable):
+class Registry(BaseRegistry):
     """Maps operator names to onnxscript functions. `Registry(opset)` is empty."""
 
     @classmethod
@@ -35,52 +16,10 @@ class Registry(OverloadTable):
             opset: The ONNX opset to select overloads for.
             supplements: Whether to include this package's own, which mend and extend torchlib.
         """
+        # Imported here, so that an empty registry does not wait for torchlib.
+        from dispatch.builtin import torchlib
+
         registry = cls(opset)
-        builtin = _supplemented() if supplements else _torchlib()
+        builtin = torchlib.supplemented() if supplements else torchlib.plain()
         registry.snapshot = registry.snapshot._replace(builtin=builtin)
         return registry
-
-
-def _functions() -> Iterator[tuple[str, Any, bool, int | None]]:
-    # onnxscript's own listing parses every function's source again, which takes most of a second.
-    for name, entry in registration.default_registry.items():
-        if not name.startswith("internal::") and name != "aten::getitem":
-            name = name.removesuffix(".default")
-            yield from ((name, function, False, None) for function in entry.overloads)
-            yield from ((name, function, True, None) for function in entry.complex)
-    try:
-        torch_functions = torch_internals.get("functions")()
-    except DispatchError as error:
-        report.log(dataclasses.replace(item, level=Level.WARNING) for item in error.diagnostics)
-        return
-    for entry in torch_functions:
-        name = operators.identify(entry.fx_target).name
-        if name not in corrections.SUPERSEDED_IN_TORCH:
-            since = entry.opset_introduced if entry.opset_introduced > TORCHLIB_OPSET else None
-            yield name, entry.onnx_function, entry.is_complex, since
-
-
-@functools.cache
-def _torchlib() -> Overloads:
-    table: dict[str, tuple[Overload, ...]] = collections.defaultdict(tuple)
-    for name, function, is_complex, since in _functions():
-        correct = corrections.for_function(function.__name__)
-        order = -len(table[name])
-        is_preferred = function.__name__ in corrections.PREFERRED
-        precedence = Precedence.SUPPLEMENT if is_preferred else Precedence.TORCHLIB
-        table[name] += (
-            Overload(name, function, False, precedence, order, since, is_complex, correct=correct),
-        )
-    return dict(table)
-
-
-@functools.cache
-def _supplemented() -> Overloads:
-    table = dict(_torchlib())
-    for item in overloads.TABLE.custom_overloads():
-        precedence = min(item.precedence, Precedence.SUPPLEMENT)
-        supplement = dataclasses.replace(
-            item, custom=False, precedence=precedence, correct=corrections.for_supplement
-        )
-        table[item.operator] = (*table.get(item.operator, ()), supplement)
-    return table

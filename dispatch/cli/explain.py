@@ -17,8 +17,8 @@ from dispatch.diagnostics import rules
 from dispatch.diagnostics.rules import Rule
 from dispatch.matching import calls, operators
 from dispatch.matching.candidates import Candidate, Score
+from dispatch.matching.locations import LazyLocation
 from dispatch.matching.operators import Operator
-from dispatch.matching.sites import Site
 
 _VERSION = 1
 _DEFAULT_SHAPE = (2, 2)
@@ -60,10 +60,12 @@ def _explain_call(arguments: argparse.Namespace, destination: Output) -> int:
     fake_args, fake_kwargs = prover.fakes((args, kwargs))
     described = calls.describe_all(operator, fake_args, fake_kwargs)
     keywords = tuple(kwargs) if operator.slots is None else ()
-    decision = options.dispatcher.decide(operator, described, keywords)
-    judged = list(decision.judged(lambda: operator.arrange(fake_args, fake_kwargs)))
+    ranking = options.dispatcher._rank(
+        options.dispatcher._current_cache(), operator, described, keywords
+    )
+    judged = list(ranking.judged(lambda: operator.arrange(fake_args, fake_kwargs)))
     viable = [candidate for candidate in judged if candidate.score]
-    ranked = [*viable, *(item for item in judged if not item.score), *decision.rejected]
+    ranked = [*viable, *(item for item in judged if not item.score), *ranking.rejected]
     records = [_record(candidate) for candidate in ranked]
     rows = [
         [
@@ -75,13 +77,13 @@ def _explain_call(arguments: argparse.Namespace, destination: Output) -> int:
         ]
         for rank, record in enumerate(records, 1)
     ]
-    call = f"{operator.name}({', '.join(decision.call.argument_types())})"
+    call = f"{operator.name}({', '.join(ranking.call.argument_types())})"
     parts: list[Table | str] = [
         Table(call, ["rank", "candidate", "fit", "score", "casts and reasons"], rows),
         f"score: {', '.join(Score._fields)}; compared in this order, the higher wins",
     ]
     document = {"format": "aten-dispatch-explanation", "version": _VERSION, "call": call}
-    refusal = None if viable else decision.refusal(Site(), judged)
+    refusal = None if viable else ranking.refusal(LazyLocation(), judged)
     if operator.slots is not None:
         support = prover.judge(operator, args, kwargs, tell_decomposed=True)
         refusal = refusal if support.status == "unknown" else support.error

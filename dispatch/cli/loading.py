@@ -18,7 +18,7 @@ from dispatch.builtin.registry import Registry
 from dispatch.diagnostics.record import describe_exception
 from dispatch.diagnostics.report import DispatchError
 from dispatch.exporting.options import Options
-from dispatch.matching import sites
+from dispatch.matching import locations
 
 _EXPORT_OPTIONS = ("kwargs", "dynamic_shapes", "input_names", "output_names")
 
@@ -41,7 +41,7 @@ def users_code(subject: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [item for item in frames if sites.is_users_file(item.filename)]
+        theirs = [item for item in frames if locations.is_users_file(item.filename)]
         place = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if len(theirs) > 1 else ""
         raise ValueError(f"{subject} raised {describe_exception(error)}{place}") from error
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree
 
 from dispatch import dtypes, files
 from dispatch.cli import loading, output
@@ -16,6 +15,7 @@ from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.exporting.entry_points import check, export
 from dispatch.exporting.pipeline import Source
+from dispatch.torch_internals import pytree
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -83,7 +83,7 @@ def _float_named(name: str) -> torch.dtype:
 def _convert(source: Source, dtype: torch.dtype) -> None:
     module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
     source.model = module.to(dtype)
-    source.args, source.kwargs = _pytree.tree_map_only(
+    source.args, source.kwargs = pytree.tree_map_only(
         torch.Tensor,
         lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor,
         (source.args, source.kwargs),

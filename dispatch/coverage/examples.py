@@ -5,10 +5,10 @@ import warnings
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree
 
 from dispatch.coverage.literals import TensorSpec
 from dispatch.matching.operators import Operator, Slot
+from dispatch.torch_internals import pytree
 
 _INDICES = frozenset({"index", "indices", "offsets", "repeats"})
 _MASKS = frozenset({"mask", "condition"})
@@ -75,7 +75,7 @@ def call_of(operator: Operator, guess: Guess, dtype: torch.dtype) -> tuple[Any, 
 
 
 def _tensors(values: list[Any], device: str) -> Any:
-    return _pytree.tree_map_only(
+    return pytree.tree_map_only(
         TensorSpec, lambda spec: torch.ones(spec.shape, dtype=spec.dtype, device=device), values
     )
 

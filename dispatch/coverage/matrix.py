@@ -12,7 +12,7 @@ from dispatch import dtypes
 from dispatch.coverage import examples
 from dispatch.coverage.support import Prover, Status, Support
 from dispatch.matching import operators
-from dispatch.matching.table import OverloadTable
+from dispatch.matching.registry import BaseRegistry
 
 FORMAT = "aten-dispatch-support"
 VERSION = 1
@@ -34,7 +34,7 @@ _ON_NUMBERS = ("_operator::", "math::", "torch::", "builtins::", "higher_order::
 Matrix = dict[str, list[Support]]
 
 
-def select(registry: OverloadTable, pattern: str) -> list[str]:
+def select(registry: BaseRegistry, pattern: str) -> list[str]:
     """Return the tensor operators whose names contain the pattern, or match it as a glob."""
     is_glob = any(mark in pattern for mark in "*?[")
     wanted = (pattern if is_glob else f"*{pattern}*").lower().replace("aten.", "aten::")

@@ -6,9 +6,6 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils import _pytree
 
 from dispatch.coverage.literals import TensorSpec
 from dispatch.diagnostics.record import Diagnostic, describe_exception
@@ -16,11 +13,12 @@ from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Level
 from dispatch.exporting.options import Options
 from dispatch.matching import calls
+from dispatch.matching.locations import LazyLocation
 from dispatch.matching.operators import Operator
-from dispatch.matching.sites import Site
 from dispatch.proof import findings, results
 from dispatch.proof.invocation import Invocation
 from dispatch.proof.outcomes import Grade
+from dispatch.torch_internals import FakeTensorMode, ShapeEnv, pytree
 
 
 class Status(enum.StrEnum):
@@ -54,7 +52,7 @@ class Prover:
     def fakes(self, arguments: Any) -> Any:
         """Return arguments with fake tensors in place of their specifications."""
         with self._mode, warnings.catch_warnings(action="ignore"):
-            return _pytree.tree_map_only(
+            return pytree.tree_map_only(
                 TensorSpec, lambda spec: torch.empty(spec.shape, dtype=spec.dtype), arguments
             )
 
@@ -69,17 +67,17 @@ class Prover:
             with self._mode, self._mode.shape_env.ignore_fresh_unbacked_symbols():  # type: ignore[union-attr]
                 expected = operator.overload(*args, **kwargs)
             examples = operator.arrange(args, kwargs)
-            operands = _pytree.tree_map_only(torch.Tensor, results.stand_in, examples)
+            operands = pytree.tree_map_only(torch.Tensor, results.stand_in, examples)
             # A model seldom reads more than the first result; the others mostly serve training.
             used = frozenset({0}) if isinstance(expected, tuple) else None
             invocation = Invocation(operator, arguments, (), examples, operands, expected, used)
             invocation = invocation.with_result_dtype()
-            decision, outcome = self._lowering.lower(invocation, list[ir.Node]())
+            ranking, outcome = self._lowering.lower(invocation, list[ir.Node]())
         except DispatchError as error:
             return Support(Status.UNKNOWN, error.diagnostics[0].headline)
         except Exception as error:
             return Support(Status.UNKNOWN, f"torch refuses the call: {describe_exception(error)}")
-        found = findings.explain(self._lowering, invocation, decision, outcome, Site())
+        found = findings.explain(self._lowering, invocation, ranking, outcome, LazyLocation())
         refusal = next((item for item in found if item.level is Level.ERROR), None)
         if outcome.fault:
             reason = str(outcome.failures[0]) if outcome.failures else found[0].headline
@@ -90,7 +88,7 @@ class Prover:
             return Support(Status.UNSUPPORTED, refusal.headline, refusal)
         if outcome.unproven:
             return Support(Status.UNKNOWN, outcome.unproven[0])
-        if tell_decomposed and not decision.snapshot.has(operator.name):
+        if tell_decomposed and not ranking.snapshot.has(operator.name):
             return Support(Status.DECOMPOSABLE)
         if outcome.grade:
             return Support(Status.REPAIRED, outcome.repairs[0])

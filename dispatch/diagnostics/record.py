@@ -1,6 +1,8 @@
 """The one record that every step reports through, and the error that carries such records."""
 
 import dataclasses
+import os
+import traceback
 from collections.abc import Sequence
 
 from dispatch.diagnostics.rules import CATALOGUE, Level, Rule, checked
@@ -126,6 +128,16 @@ def one_line(text: str) -> str:
 def describe_exception(error: BaseException) -> str:
     """Name an exception and give the start of its message."""
     return one_line(f"{type(error).__name__}: {error}".partition("\n\n")[0])
+
+
+def describe_crash(error: BaseException, function: object = None) -> str:
+    """Describe an exception with its last frame, or its last in the file of `function`."""
+    frames = traceback.extract_tb(error.__traceback__)
+    home = getattr(getattr(function, "__code__", None), "co_filename", None)
+    last = ([frame for frame in frames if frame.filename == home] or frames)[-1]
+    # The place comes first, because a long message is cut short.
+    place = f"{os.path.basename(last.filename)}:{last.lineno}"
+    return f"crashed at {place} in {last.name}, `{last.line}`: {describe_exception(error)}"
 
 
 def as_errors(diagnostics: Sequence[Diagnostic]) -> tuple[Diagnostic, ...]:

@@ -132,6 +132,14 @@ UNUSED_OVERLOAD = _rule(
     "captured under another overload name, or may be called with other types.",
     "compare the overload's operator and annotations with the captured graph",
 )
+PREDICATE_CRASHED = _rule(
+    "AD110",
+    "predicate-crashed",
+    "warning",
+    "An overload's when= predicate raised, so the overload was not used. The note gives the "
+    "exception and the last frame of its traceback.",
+    "mend the predicate; to decline a call, return False or raise NotImplementedError",
+)
 OPERANDS_PROMOTED = _rule(
     "AD201",
     "operands-promoted",
@@ -162,6 +170,22 @@ REPAIR_NOT_ALLOWED = _rule(
     "error",
     "The call can be exported only with a repair that the repair option rules out.",
     'allow it with repair="lossy" (--repair lossy), or use a dtype that the target supports',
+)
+NODE_REWRITTEN = _rule(
+    "AD205",
+    "node-rewritten",
+    "note",
+    "A pattern wrote an ONNX node through other operators. The target does not run the node, runs "
+    "it wrongly, or runs the others faster. No answer changes beyond rounding.",
+    "nothing needs doing",
+)
+KNOWN_DIFFERENCE = _rule(
+    "AD206",
+    "known-difference",
+    "note",
+    "The model differs from eager PyTorch in a way that its overload states. Where eager raises "
+    "for a singular matrix, for example, the model gives non-finite values.",
+    "nothing needs doing, unless your program relies on that behaviour",
 )
 ILLEGAL_FOR_TARGET = _rule(
     "AD301",

@@ -5,8 +5,6 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from dispatch import dtypes
 from dispatch.builtin.registry import Registry
@@ -15,14 +13,15 @@ from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.diagnostics.rules import checked
 from dispatch.exporting import pipeline
 from dispatch.exporting.options import Options, Repair
+from dispatch.graph.builder import with_subgraphs
 from dispatch.matching import calls
 from dispatch.matching.arguments import SYMBOL, TENSOR, Argument, leaves
-from dispatch.matching.decision import Match
-from dispatch.matching.sites import Site
+from dispatch.matching.locations import LazyLocation
+from dispatch.matching.match import Match
 from dispatch.proof import findings, results
-from dispatch.proof.builder import with_subgraphs
 from dispatch.proof.invocation import Invocation
 from dispatch.targets.selection import TargetLike
+from dispatch.torch_internals import FakeTensorMode, ShapeEnv
 
 
 @checked
@@ -46,12 +45,12 @@ def apply(
     Raises:
         DispatchError: If no translation holds on the target. The graph is then unchanged.
     """
-    call, kwargs = match.decision.call, kwargs or {}
+    call, kwargs = match.ranking.call, kwargs or {}
     operator = call.operator
     if not callable(operator.overload):
         raise ValueError(f"torch does not define {operator.name}, so its result is unknown")
     registry = Registry()
-    registry.snapshot = match.decision.snapshot
+    registry.snapshot = match.ranking.snapshot
     lowering = Options.of(target, registry, repair=repair).lowering()
     operands, fakes, nodes = operator.arrange(args, kwargs), _Fakes(), list[ir.Node]()
     with pipeline.LOCK:
@@ -61,8 +60,8 @@ def apply(
             expected = operator.overload(*positional, **named)
         arguments = calls.describe_all(operator, positional, named)
         invocation = Invocation(operator, arguments, call.keywords, examples, operands, expected)
-        decision, outcome = lowering.lower(invocation.with_result_dtype(), nodes)
-    found = Report(findings.explain(lowering, invocation, decision, outcome, Site()))
+        ranking, outcome = lowering.lower(invocation.with_result_dtype(), nodes)
+    found = Report(findings.explain(lowering, invocation, ranking, outcome, LazyLocation()))
     report.log(found.diagnostics)
     if not found.ok:
         lowering.builder.discard(nodes)

@@ -4,12 +4,12 @@ import onnx_ir as ir
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location
-from dispatch.matching.sites import Site
-from dispatch.proof import inference
-from dispatch.proof.builder import Builder
+from dispatch.graph import inference
+from dispatch.graph.builder import Builder
+from dispatch.graph.values import parse_type, type_name
+from dispatch.matching.locations import LazyLocation
 from dispatch.proof.legality import Judge
 from dispatch.proof.outcomes import Grade
-from dispatch.proof.values import parse_type, type_name
 
 _GRAPH = ir.AttributeType.GRAPH
 
@@ -34,7 +34,7 @@ def audit(model: ir.Model, judge: Judge, allowed: Grade) -> list[Diagnostic]:
             rule = rules.ILLEGAL_FOR_TARGET
             headline = f"the target cannot run {typed} in the finished model"
         origin = node.meta.get("node")
-        location = Site.of(origin).location() if origin else Location(node=node.name)
+        location = LazyLocation.of(origin).location() if origin else Location(node=node.name)
         found.append(Diagnostic(rule, headline, location=location, notes=(verdict.reason,)))
     return found
 

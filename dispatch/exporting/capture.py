@@ -9,15 +9,14 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.utils import _pytree
 
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Rule
-from dispatch.matching import sites
+from dispatch.matching import locations
+from dispatch.torch_internals import get_proxy_mode, pytree
 
 Model = torch.nn.Module | ExportedProgram | Callable[..., Any]
 
@@ -46,11 +45,11 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
     """Capture a module. Raises a DispatchError that has torch's exception as its cause."""
     args, kwargs = _unshared((args, kwargs))
     failures: list[Exception] = []
-    for strategy in torch_internals.get("capture_strategies"):
+    for strategy in torch_internals.capture_strategies:
         # TorchDynamo, which the later strategy uses, records every frame by itself.
         is_watched = not failures and not isinstance(module, torch.jit.ScriptModule)
         with _keeping_all_frames(module) if is_watched else contextlib.nullcontext():
-            run = torch_internals.get("while_exporting")(strategy(verbose=False))
+            run = torch_internals.while_exporting(strategy(verbose=False))
             result = run(module, args, kwargs, shapes)
         if result.exported_program is not None:
             return result.exported_program  # type: ignore[no-any-return]
@@ -68,7 +67,7 @@ def _unshared(arguments: Any) -> Any:
         seen.add(id(tensor))
         return tensor.detach().clone() if is_repeat else tensor
 
-    return _pytree.tree_map_only(torch.Tensor, unshare, arguments)
+    return pytree.tree_map_only(torch.Tensor, unshare, arguments)
 
 
 def failure(rule: Rule, headline: str, error: BaseException) -> DispatchError:
@@ -76,9 +75,11 @@ def failure(rule: Rule, headline: str, error: BaseException) -> DispatchError:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if sites.is_users_file(frame[0])
+        if locations.is_users_file(frame[0])
     ]
-    location = sites.locate(frames[-1].filename, frames[-1].lineno or 0) if frames else Location()
+    location = (
+        locations.locate(frames[-1].filename, frames[-1].lineno or 0) if frames else Location()
+    )
     lines = filter(str.strip, f"{type(error).__name__}: {error}".splitlines())
     notes = [piece for line in lines for piece in textwrap.wrap(line, 200)][:_NOTES]
     return DispatchError([Diagnostic(rule, headline, location=location, notes=tuple(notes))])
@@ -103,7 +104,7 @@ def _frames_of_model(stack: traceback.StackSummary) -> traceback.StackSummary:
         [
             frame
             for frame in stack[start:]
-            if sites.is_users_file(frame.filename)
+            if locations.is_users_file(frame.filename)
             or (frame.name == "forward" and frame.filename != __file__)
         ]
     )

@@ -6,7 +6,7 @@ Leaving out both skips one rounding. Only casts made by repair are touched.
 
 import onnx_ir as ir
 
-from dispatch.proof.builder import REPAIR_CAST
+from dispatch.graph.builder import REPAIR_CAST
 
 # These move elements without reading them, so a cast commutes with them.
 _MOVING = frozenset(

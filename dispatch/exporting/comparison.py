@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree
 
 from dispatch import dtypes
 from dispatch.targets import runtime
+from dispatch.torch_internals import pytree
 
 # Used as both the relative and the absolute tolerance. Every other dtype must be equal.
 TOLERANCES = {
@@ -27,7 +27,7 @@ def as_tensor(value: Any) -> torch.Tensor:
 
 def flatten(result: Any) -> list[torch.Tensor]:
     """Return the tensors and numbers in a nested result, in the order of a model's outputs."""
-    leaves = _pytree.tree_leaves(result)
+    leaves = pytree.tree_leaves(result)
     return [as_tensor(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor | int | float)]
 
 

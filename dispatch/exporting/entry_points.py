@@ -81,7 +81,7 @@ def export(
     options = Options.of(target, registry, opset_version, repair, custom_translation_table)
     source = Source.of(model, args, kwargs, dynamic_shapes)
     if dynamic_axes and dynamic_shapes is None and not isinstance(source.model, ExportedProgram):
-        source.dynamic_shapes, source.args, source.kwargs = torch_internals.get("shapes_from_axes")(
+        source.dynamic_shapes, source.args, source.kwargs = torch_internals.shapes_from_axes(
             source.model,
             source.args,
             source.kwargs,

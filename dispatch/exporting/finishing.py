@@ -4,12 +4,12 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import version_converter
 
-from dispatch.builtin.registry import TORCHLIB_OPSET
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.exporting import audit, cast_sharing, optimising
 from dispatch.exporting.options import Options
-from dispatch.proof.inference import InvalidNodeError
+from dispatch.graph.inference import InvalidNodeError
+from dispatch.graph.schemas import SOURCE_OPSET
 from dispatch.proof.legality import NEWEST_OPSET, Judge
 from dispatch.targets.specification import CONVERTED, schema_of
 
@@ -31,14 +31,14 @@ def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
             notes = (describe_exception(error.__cause__ or error),)
             found.append(Diagnostic(rules.OPTIMISER_FAILED, "the optimiser stopped", notes=notes))
     judge = options.judge
-    if options.opset < TORCHLIB_OPSET:
+    if options.opset < SOURCE_OPSET:
         version_converter.convert_version(model, options.opset, fallback=True)
         judge = Judge(judge.target, options.opset)
     # The converter leaves a model that it cannot convert as it is.
     if model.opset_imports[""] != options.opset:
         headline = f"onnx cannot convert the model to opset {options.opset}"
-        changed = ", ".join(_changed_between(model, *sorted([options.opset, TORCHLIB_OPSET])))
-        notes = (f"operators that differ from opset {TORCHLIB_OPSET}: {changed}",)
+        changed = ", ".join(_changed_between(model, *sorted([options.opset, SOURCE_OPSET])))
+        notes = (f"operators that differ from opset {SOURCE_OPSET}: {changed}",)
         return [*found, Diagnostic(rules.ASSEMBLY_FAILED, headline, notes=notes)]
     try:
         found += audit.audit(model, judge, options.allowed)

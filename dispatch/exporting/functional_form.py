@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
 from dispatch.exporting import capture
-from dispatch.matching.table import Snapshot
+from dispatch.matching.registry import Snapshot
 
 _AUTOCAST = torch.ops.higher_order.wrap_with_autocast
 
@@ -41,12 +41,12 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
         (torch.no_grad, composite),
     ]:
         try:
-            with mode(), torch_internals.get("shape_settings")(backed_size_oblivious=True):
+            with mode(), torch_internals.shape_settings(backed_size_oblivious=True):
                 decomposed: ExportedProgram = program.run_decompositions(dict(choice))
         except Exception as error:
             first = first or error
         else:
-            torch_internals.get("remove_assertions")(decomposed.graph_module)
+            torch_internals.remove_assertions(decomposed.graph_module)
             return decomposed
     assert first is not None
     headline = "torch cannot decompose the captured program"
@@ -61,7 +61,7 @@ def graph_modules(program: ExportedProgram) -> list[GraphModule]:
 @functools.lru_cache(maxsize=8)
 def _decompositions(foreign: frozenset[object]) -> list[tuple[str, Any, Any]]:
     """Build torch's table, which is slow. It grows only when a library defines new operators."""
-    table = torch_internals.get("decomposition_table")(set())
+    table = torch_internals.decomposition_table(set())
     return [(overload.name(), overload, function) for overload, function in table.items()]
 
 

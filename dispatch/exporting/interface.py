@@ -9,13 +9,13 @@ import torch
 from onnx_ir.passes import common
 from torch.export import Dim
 from torch.export.graph_signature import ConstantArgument, OutputKind
-from torch.utils import _pytree
 
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.exporting import comparison
 from dispatch.matching.arguments import example_of
+from dispatch.torch_internals import pytree
 
 
 def check_names(inputs: Sequence[str], outputs: Sequence[str], axes: Mapping[str, Any]) -> None:
@@ -32,14 +32,14 @@ def rename(
 ) -> None:
     """Give the user's names. A weight or an inner value that had one of them gives way."""
     if inputs:
-        torch_internals.get("rename_inputs")(model, inputs)
+        torch_internals.rename_inputs(model, inputs)
     if outputs:
-        torch_internals.get("rename_outputs")(model, outputs)
+        torch_internals.rename_outputs(model, outputs)
     if inputs or outputs:
         common.NameFixPass()(model)
-    if torch_internals.get("named_dimensions")(shapes)[1]:
-        names = torch_internals.get("axis_names")(model.graph.inputs, shapes)
-        torch_internals.get("rename_axes")(model, names)
+    if torch_internals.named_dimensions(shapes)[1]:
+        names = torch_internals.axis_names(model.graph.inputs, shapes)
+        torch_internals.rename_axes(model, names)
 
 
 def add_constant_outputs(translated: torch.onnx.ONNXProgram) -> None:
@@ -75,7 +75,7 @@ def settle_sizes(translated: torch.onnx.ONNXProgram, shapes: Any) -> list[Diagno
                         [*value.shape[:axis], int(bounds.lower), *value.shape[axis + 1 :]]
                     )
     # Dim.AUTO leaves the choice to torch.
-    leaves = _pytree.tree_leaves(shapes)
+    leaves = pytree.tree_leaves(shapes)
     wanted = sum(isinstance(leaf, str | Dim) or leaf == Dim.DYNAMIC for leaf in leaves)
     if dynamic >= wanted:
         return []

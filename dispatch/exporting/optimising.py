@@ -9,7 +9,7 @@ from onnxscript import rewriter
 from onnxscript.optimizer import _constant_folding
 from onnxscript.rewriter.rules.common import _no_op
 
-from dispatch.proof.builder import REPAIR_CAST
+from dispatch.graph.builder import REPAIR_CAST
 
 _ROUNDS = 2
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}

@@ -7,9 +7,10 @@ from typing import Any, Literal, Self
 
 import onnx
 
-from dispatch.builtin.registry import TORCHLIB_OPSET, Registry
+from dispatch.builtin.registry import Registry
+from dispatch.graph.schemas import SOURCE_OPSET
 from dispatch.matching.dispatcher import Dispatcher
-from dispatch.matching.table import DEFAULT_OPSET, Snapshot
+from dispatch.matching.registry import DEFAULT_OPSET, Snapshot
 from dispatch.proof.legality import Judge
 from dispatch.proof.lowering import GRADES, Lowering
 from dispatch.proof.outcomes import Grade
@@ -59,7 +60,7 @@ class Options:
                 for function in [functions] if callable(functions) else reversed(functions):
                     registry.register(operator, function)
             dispatcher = Dispatcher(registry)
-        return cls(opset, dispatcher, Judge(chosen, max(opset, TORCHLIB_OPSET)), GRADES[repair])
+        return cls(opset, dispatcher, Judge(chosen, max(opset, SOURCE_OPSET)), GRADES[repair])
 
     @property
     def snapshot(self) -> Snapshot:

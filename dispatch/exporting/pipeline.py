@@ -15,8 +15,8 @@ from dispatch.diagnostics.rules import Rule
 from dispatch.exporting import capture, functional_form, interface
 from dispatch.exporting.options import Options
 from dispatch.exporting.translation import Translation
-from dispatch.matching import sites
-from dispatch.matching.sites import Site
+from dispatch.matching import locations
+from dispatch.matching.locations import LazyLocation
 
 # torch's tracing and onnxscript's evaluator keep their state in globals.
 LOCK = threading.RLock()
@@ -47,7 +47,7 @@ class Source:
         """Return the model as a program."""
         if isinstance(self.model, ExportedProgram):
             return self.model
-        shapes, _ = torch_internals.get("named_dimensions")(self.dynamic_shapes)
+        shapes, _ = torch_internals.named_dimensions(self.dynamic_shapes)
         return capture.capture(self.model, self.args, self.kwargs, shapes)
 
 
@@ -57,7 +57,7 @@ def translate(
     """Return the model as first translated, with a gap wherever there is an error."""
     torch_internals.require_all()
     captured = source.captured()
-    with torch_internals.get("dynamic_recurrence")(bool(captured.range_constraints) or None):
+    with torch_internals.dynamic_recurrence(bool(captured.range_constraints) or None):
         program = functional_form.decompose(captured, options.snapshot)
     translation = Translation(options)
     translated = translation.run(program)
@@ -68,7 +68,9 @@ def translate(
         if overload not in translation.used:
             function = getattr(overload.function, "function", overload.function)
             code = getattr(function, "__code__", None)
-            location = sites.locate(code.co_filename, code.co_firstlineno) if code else Location()
+            location = (
+                locations.locate(code.co_filename, code.co_firstlineno) if code else Location()
+            )
             headline = f"no node uses {overload.name}, registered for {overload.operator}"
             found.append(
                 Diagnostic(rules.UNUSED_OVERLOAD, headline, overload.operator, (), location)
@@ -86,7 +88,7 @@ def _apply(own_rules: Sequence[Rule], program: ExportedProgram) -> Iterator[Diag
                     headline = rule.finder(node) if node.op == "call_function" else None
                 except Exception as error:
                     fault = f"the finder of {rule.code} raised {describe_exception(error)}"
-                    yield Site.of(node).attach(Diagnostic(rule, fault, level="error"))
+                    yield LazyLocation.of(node).attach(Diagnostic(rule, fault, level="error"))
                     continue
                 if headline:
-                    yield Site.of(node).attach(Diagnostic(rule, str(headline)))
+                    yield LazyLocation.of(node).attach(Diagnostic(rule, str(headline)))

@@ -17,8 +17,8 @@ from dispatch.diagnostics.report import DispatchError
 from dispatch.exporting import capture, functional_form
 from dispatch.exporting.options import Options
 from dispatch.matching.arguments import example_of
+from dispatch.matching.locations import LazyLocation
 from dispatch.matching.overload import Overload
-from dispatch.matching.sites import Site
 from dispatch.proof import findings, results
 from dispatch.proof.invocation import Invocation
 from dispatch.proof.lowering import Lowering
@@ -52,7 +52,7 @@ class Translation:
         try:
             for module in functional_form.graph_modules(program):
                 self._take_over(module.graph, module is program.graph_module)
-            translated = torch_internals.get("translate")(program, registry=self)
+            translated = torch_internals.translate(program, registry=self)
         except Exception as error:
             headline = "torch cannot assemble the translated nodes"
             problem = capture.failure(rules.ASSEMBLY_FAILED, headline, error.__cause__ or error)
@@ -96,13 +96,13 @@ class Translation:
                 value.dtype = ir.DataType.DOUBLE
         try:
             invocation = Invocation.of(node, values.__getitem__)
-            decision, outcome = lowering.lower(invocation, torch_internals.get("tracer").nodes)
+            ranking, outcome = lowering.lower(invocation, torch_internals.tracer.nodes)
         except DispatchError as error:
-            self.diagnostics += map(Site.of(node).attach, error.diagnostics)
+            self.diagnostics += map(LazyLocation.of(node).attach, error.diagnostics)
             return results.stand_in(example_of(node))
-        if not findings.is_plain(decision, outcome):
-            site = Site.of(node)
-            self.diagnostics += findings.explain(lowering, invocation, decision, outcome, site)
+        if not findings.is_plain(ranking, outcome):
+            place = LazyLocation.of(node)
+            self.diagnostics += findings.explain(lowering, invocation, ranking, outcome, place)
         for attempt in (outcome, *outcome.failures):
             self.used.update(item for item in attempt.overloads if item.custom)
         pairs = map(results.listed, (outcome.results, invocation.expected))

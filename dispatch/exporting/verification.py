@@ -11,7 +11,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
-from torch.utils import _pytree
 
 from dispatch import dtypes
 from dispatch.diagnostics import rules
@@ -19,13 +18,14 @@ from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.exporting import comparison, finishing, functional_form
 from dispatch.exporting.options import Options
 from dispatch.exporting.pipeline import Source
-from dispatch.matching import explanations, operators
+from dispatch.matching import messages, operators
 from dispatch.matching.arguments import example_of
-from dispatch.matching.sites import Site
+from dispatch.matching.locations import LazyLocation
 from dispatch.proof import results
 from dispatch.proof.invocation import Invocation, is_selection
 from dispatch.proof.outcomes import Grade
 from dispatch.targets import runtime
+from dispatch.torch_internals import pytree
 
 _UNINITIALISED = frozenset(
     f"aten::{name}"
@@ -61,13 +61,13 @@ def verify(
 
 
 def _copies(source: Source) -> Any:
-    return _pytree.tree_map_only(torch.Tensor, torch.clone, (source.args, source.kwargs))
+    return pytree.tree_map_only(torch.Tensor, torch.clone, (source.args, source.kwargs))
 
 
 def _user_inputs(source: Source, program: ExportedProgram) -> list[Any]:
     args, kwargs = _copies(source)
     order = program.call_spec.in_spec.child(1).context
-    return _pytree.tree_leaves((args, {name: kwargs[name] for name in order}))
+    return pytree.tree_leaves((args, {name: kwargs[name] for name in order}))
 
 
 def _inputs(source: Source, program: ExportedProgram) -> list[Any]:
@@ -171,13 +171,13 @@ class _NodeByNode(torch.fx.Interpreter):
 
     def _skip(self, node: Node, headline: str, *notes: str) -> None:
         self._found.append(
-            Site.of(node).attach(Diagnostic(rules.NOT_COMPARED, headline, notes=notes))
+            LazyLocation.of(node).attach(Diagnostic(rules.NOT_COMPARED, headline, notes=notes))
         )
 
     def _compare(self, node: Node, expected: Any) -> None:
         values = {item: results.stand_in(example_of(item)) for item in node.all_input_nodes}
         invocation, nodes = Invocation.of(node, values.__getitem__), list[ir.Node]()
-        decision, outcome = self._options.lowering().lower(invocation, nodes)
+        ranking, outcome = self._options.lowering().lower(invocation, nodes)
         pairs = zip(results.listed(outcome.results), results.listed(expected), strict=False)
         compared = [(value, eager) for value, eager in pairs if value.type is not None]
         if not compared or outcome.fault:
@@ -204,8 +204,8 @@ class _NodeByNode(torch.fx.Interpreter):
             eager = comparison.flatten([eager for _, eager in compared])
             fault = comparison.difference(actual, eager, least)
         if fault:
-            call, notes = decision.call, [fault, f"translated by {outcome.source}"]
-            headline = f"{explanations.subject(call)} is the first node that differs from eager"
-            site = Site.of(node)
-            self._found.append(explanations.about(call, site, rules.NODE_MISMATCH, headline, notes))
+            call, notes = ranking.call, [fault, f"translated by {outcome.source}"]
+            headline = f"{messages.subject(call)} is the first node that differs from eager"
+            place = LazyLocation.of(node)
+            self._found.append(messages.about(call, place, rules.NODE_MISMATCH, headline, notes))
             raise _StopComparing

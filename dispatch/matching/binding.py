@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from dispatch import dtypes
-from dispatch.matching import promotion, widening
+from dispatch.matching import casting, promotion, traits
 from dispatch.matching.arguments import (
     DTYPE,
     GRAPH,
@@ -24,16 +24,9 @@ from dispatch.matching.arguments import (
 )
 from dispatch.matching.calls import Call
 from dispatch.matching.candidates import LOSSY, PERFECT, SAFE, Candidate, Cast, Fault, Reason, Score
-from dispatch.matching.operators import WITHOUT_EFFECT
 from dispatch.matching.overload import Layout, Overload, Precedence
 from dispatch.matching.signatures import ANYTHING, ATTRIBUTE, INPUT, Parameter
 
-# The answer of these depends on the width of the type, so no cast keeps it.
-WIDTH_SENSITIVE = frozenset(
-    f"aten::{name}"
-    for name in """bitwise_not bitwise_left_shift bitwise_right_shift __lshift__ __rshift__
-    nextafter nan_to_num view.dtype view_copy.dtype""".split()
-)
 _PYTHON_TYPES = {dtype: python for python, dtype in NUMBER_DTYPES.items()}
 _NUMBER_LADDER = tuple(NUMBER_DTYPES)
 _new = tuple.__new__
@@ -114,7 +107,7 @@ class Binder:
 
     def _drop(self, position: int, name: str) -> None:
         argument, slots = self.call.arguments[position], self.call.operator.slots
-        if name in WITHOUT_EFFECT:
+        if traits.ignores(self.call.operator, name, argument):
             return
         if slots is None or slots[position].required:
             unchanged = argument.kind is NONE
@@ -133,7 +126,9 @@ class Binder:
         kind = argument.kind
         if kind is NONE:
             optional = parameter.takes_none or parameter.trusted or not parameter.required
-            if not optional and name != "dtype" and name not in WITHOUT_EFFECT:
+            if not (
+                optional or name == "dtype" or traits.ignores(self.call.operator, name, argument)
+            ):
                 self._reject(parameter, argument)
             return None
         if kind is not UNKNOWN and (kind is LIST) != parameter.is_list and not parameter.trusted:
@@ -203,7 +198,7 @@ class Binder:
 
     def _type_scalars(self, members: list[_Member]) -> torch.dtype | None:
         position, _, parameter, _ = members[0]
-        found = widening.for_scalars(parameter.allowed, [member[3] for member in members])
+        found = casting.for_scalars(parameter.allowed, [member[3] for member in members])
         if found is None or found[0] is not torch.int64:
             self.reads_values = True
         if found is None:
@@ -225,17 +220,16 @@ class Binder:
             choices = [(common, False)] if common in allowed else []
             # A supplement is exact about the calls it is for; the built-in keeps the rest.
             if overload.custom or overload.precedence is Precedence.TORCHLIB:
-                choices += widening.choices(common, allowed)
-        found = next((choice for choice in choices if widening.holds_all(choice[0], scalars)), None)
+                choices += casting.choices(common, allowed)
+        found = next((choice for choice in choices if casting.holds_all(choice[0], scalars)), None)
         if found is None:
             misfits = [member for member in tensors if member[3].dtype not in allowed]
             for _, _, parameter, leaf in (misfits or members[-1:])[:4]:
                 self._reject(parameter, leaf)
             return None
         dtype, lossy = found
-        operator = self.call.operator
         if dtype is not common:
-            lossy |= operator.family in WIDTH_SENSITIVE or operator.name in WIDTH_SENSITIVE
+            lossy |= not traits.of(self.call.operator).may_widen
         for _, _, parameter, leaf in tensors:
             if leaf.dtype is not None and leaf.dtype is not dtype:
                 self.casts += (Cast(parameter.name, leaf.dtype, dtype, lossy, dtype is common),)

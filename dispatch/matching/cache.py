@@ -1,7 +1,7 @@
-"""Remembers decisions for one snapshot of a registry, within a fixed bound.
+"""Remembers rankings for one snapshot of a registry, within a fixed bound.
 
-There are two levels. `decisions` is keyed on everything about a call. `paths` is a tree keyed on
-types alone, which a node can walk without building a key; it holds only decisions that no
+There are two levels. `rankings` is keyed on everything about a call. `paths` is a tree keyed on
+types alone, which a node can walk without building a key; it holds only rankings that no
 value or rank had a part in. A leaf has the match itself, or a shortcut that asks the predicates.
 """
 
@@ -11,8 +11,9 @@ import torch
 from torch.fx import Node
 
 from dispatch.matching import shortcuts
-from dispatch.matching.decision import Decision, Match
-from dispatch.matching.table import Snapshot
+from dispatch.matching.match import Match
+from dispatch.matching.ranking import Ranking
+from dispatch.matching.registry import Snapshot
 
 # One unit is a candidate, an argument or a list item: roughly 200 bytes.
 MAX_UNITS = 100_000
@@ -26,16 +27,16 @@ MATCH, SHORTCUT = None, 0
 class Cache:
     """Both levels. When it is full, the dispatcher starts a new one."""
 
-    __slots__ = ("decisions", "paths", "snapshot", "units")
+    __slots__ = ("paths", "rankings", "snapshot", "units")
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.decisions: dict[Any, Decision] = {}
+        self.rankings: dict[Any, Ranking] = {}
         self.paths: dict[int, dict[Any, Any]] = {}
         self.units = 0
 
-    def add_path(self, node: Node, decision: Decision) -> None:
-        """Let later nodes with these types reach the decision directly."""
+    def add_path(self, node: Node, ranking: Ranking) -> None:
+        """Let later nodes with these types reach the ranking directly."""
         try:
             steps = [step_for(argument) for argument in node.args]
             for name, argument in node.kwargs.items():
@@ -46,9 +47,9 @@ class Cache:
         tree = self.paths.setdefault(id(node.target), {Node: node.target})
         for step in steps:
             tree = tree.setdefault(step, {})
-        best = Match(decision, decision.viable[0])
+        best = Match(ranking)
         if best.chosen.overload.when or best.is_about_its_node():
-            tree[SHORTCUT] = shortcuts.shortcut(decision, node)
+            tree[SHORTCUT] = shortcuts.shortcut(ranking, node)
         else:
             tree[MATCH] = best
         self.units += len(steps)

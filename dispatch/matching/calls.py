@@ -7,10 +7,11 @@ import torch
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.diagnostics.report import DispatchError
-from dispatch.matching import promotion
+from dispatch.matching import promotion, traits
 from dispatch.matching.arguments import DTYPE, LIST, NONE, TENSOR, Argument, describe, leaves
 from dispatch.matching.operators import Operator
 from dispatch.matching.promotion import Promotion
+from dispatch.torch_internals import schema_of_operator
 
 
 class Call(NamedTuple):
@@ -31,11 +32,11 @@ class Call(NamedTuple):
 
     def argument_types(self) -> tuple[str, ...]:
         """Name the arguments' types, leaving out options that are absent or without effect."""
-        slots = self.operator.slots
+        slots, ignored = self.operator.slots, traits.of(self.operator).ignored
         names, positionals = self.operator.argument_names(len(self.arguments), self.keywords)
         shown: list[object] = []
         for position, argument in enumerate(self.arguments):
-            if slots and (slots[position].droppable or not slots[position].required):
+            if slots and (names[position] in ignored or not slots[position].required):
                 if argument.kind in (TENSOR, DTYPE) or position in self.promotion.operands:
                     shown.append(f"{names[position]}={argument}")
             else:
@@ -117,6 +118,10 @@ def _retype(argument: Argument, dtype: Any) -> Argument:
 
 
 def _invalid(operator: Operator, fault: str) -> DispatchError:
-    notes = (f"the schema is {operator.overload._schema}",) if operator.slots is not None else ()
+    notes = (
+        (f"the schema is {schema_of_operator(operator.overload)}",)
+        if operator.slots is not None
+        else ()
+    )
     headline = f"invalid call of {operator.name}: {fault}"
     return DispatchError([Diagnostic(rules.INVALID_CALL, headline, operator.name, notes=notes)])

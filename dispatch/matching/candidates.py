@@ -63,6 +63,7 @@ class Fault(enum.StrEnum):
     COMPLEX = "complex"
     OPSET = "opset"
     PREDICATE = "predicate"
+    CRASH = "crash"
 
 
 class Reason(NamedTuple):
@@ -82,6 +83,7 @@ class Reason(NamedTuple):
             Fault.COMPLEX: f"it is for {wanted} arguments, and these are {self.given}",
             Fault.OPSET: f"it is for opset {wanted}, and the registry's is {self.given}",
             Fault.PREDICATE: f"its when= predicate {self.given}",
+            Fault.CRASH: f"its when= predicate {self.given}",
         }[self.fault]
 
 
@@ -103,6 +105,11 @@ class Candidate(NamedTuple):
     unknowns: tuple[str, ...] = ()
     conversions: Any = None
     layout: Layout | None = None
+
+    @property
+    def has_crashed(self) -> bool:
+        """Whether it is rejected because its predicate raised."""
+        return bool(self.reasons) and self.reasons[0].fault is Fault.CRASH
 
     def __str__(self) -> str:
         origin = "custom" if self.overload.custom else "built-in"

@@ -8,23 +8,24 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
-from torch._library.custom_ops import CustomOpDef
-from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError
 from dispatch.matching.arguments import Argument, describe
+from dispatch.torch_internals import (
+    CustomOpDef,
+    HigherOrderOperator,
+    OpOverload,
+    OpOverloadPacket,
+    overload_of_custom_op,
+    real_tensors,
+    schema_of_operator,
+)
 
 _NAME = re.compile(r"(?:torch\.ops\.)?(\w+)(?:::|\.)(\w+)(?:\.(\w*))?", re.ASCII)
 _PYTHON_NAMESPACES = frozenset({"_operator", "math", "builtins", "torch", "higher_order"})
 _CLOSED_NAMESPACES = ("aten", "prims")
-
-# Arguments that say where or how a result is stored or differentiated, never what it is.
-WITHOUT_EFFECT = frozenset(
-    """device layout pin_memory memory_format requires_grad non_blocking implicit cudnn_enable
-    cudnn_enabled sparse_grad""".split()
-)
 
 
 class Slot(NamedTuple):
@@ -36,7 +37,6 @@ class Slot(NamedTuple):
     required: bool
     default: Any
     described_default: Argument
-    droppable: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,6 +51,11 @@ class Operator:
     def family(self) -> str:
         """The name that all its overloads share, such as `aten::add`."""
         return self.name.partition(".")[0]
+
+    @property
+    def is_torchs(self) -> bool:
+        """Whether it is in one of torch's own namespaces, whose conventions we know."""
+        return self.name.partition("::")[0] in _CLOSED_NAMESPACES
 
     def arrange(self, args: Iterable[Any], kwargs: dict[str, Any]) -> list[Any]:
         """Return one value per slot, or without a schema the positionals and then the keywords."""
@@ -84,7 +89,7 @@ def identify(target: object) -> Operator:
     if isinstance(target, OpOverloadPacket):
         return _from_packet(target)
     if isinstance(target, CustomOpDef):
-        return _from_overload(target._opoverload)
+        return _from_overload(overload_of_custom_op(target))
     if isinstance(target, HigherOrderOperator):
         return Operator(f"higher_order::{target.name()}", target)
     module, name = getattr(target, "__module__", None), getattr(target, "__name__", "")
@@ -123,7 +128,7 @@ def default_stand_in(operator: Operator) -> Operator | None:
 
 
 def _contract(overload: OpOverload) -> object:
-    schema = overload._schema
+    schema = schema_of_operator(overload)
     return schema.is_mutable, _slots(overload), [str(result.type) for result in schema.returns]
 
 
@@ -134,29 +139,20 @@ def _from_overload(overload: OpOverload) -> Operator:
 
 def _slots(overload: OpOverload) -> tuple[Slot, ...]:
     slots = []
-    for argument in overload._schema.arguments:
+    for argument in schema_of_operator(overload).arguments:
         kind, default = str(argument.real_type), argument.default_value
         if "ScalarType" in kind and default is not None:
             default = _dtype_numbered(default)
         required = not argument.has_default_value()
-        droppable = argument.name in WITHOUT_EFFECT
         slots.append(
-            Slot(
-                argument.name,
-                kind,
-                argument.kwarg_only,
-                required,
-                default,
-                describe(default),
-                droppable,
-            )
+            Slot(argument.name, kind, argument.kwarg_only, required, default, describe(default))
         )
     return tuple(slots)
 
 
 def _dtype_numbered(number: int) -> torch.dtype:
     """A schema gives a default dtype as torch's internal number, which only an operator decodes."""
-    with torch.utils._python_dispatch._disable_current_modes():
+    with real_tensors():
         dtype: torch.dtype = torch.ops.aten.empty.memory_format([], dtype=number).dtype
     return dtype
 
@@ -169,7 +165,7 @@ def _from_packet(packet: Any) -> Operator:
     choices = [
         overload
         for overload in overloads
-        if not any(argument.is_out for argument in overload._schema.arguments)
+        if not any(argument.is_out for argument in schema_of_operator(overload).arguments)
     ] or overloads
     if len(choices) == 1:
         return _from_overload(choices[0])
@@ -195,7 +191,7 @@ def _from_text(text: str) -> Operator:
 
 def is_misspelt(operator: Operator) -> bool:
     """Say whether the name is in one of torch's own namespaces and yet unknown to torch."""
-    return operator.slots is None and operator.name.partition("::")[0] in _CLOSED_NAMESPACES
+    return operator.slots is None and operator.is_torchs
 
 
 def _invalid(headline: str, *notes: str) -> DispatchError:

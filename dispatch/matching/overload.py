@@ -4,20 +4,32 @@ import dataclasses
 import enum
 import functools
 import inspect
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from dispatch import dtypes
+from dispatch.diagnostics.record import describe_crash
 from dispatch.matching import signatures
 from dispatch.matching.operators import Operator
-from dispatch.matching.signatures import ANYTHING, ATTRIBUTE, INPUT, Parameter
+from dispatch.matching.signatures import (
+    ANYTHING,
+    ATTRIBUTE,
+    INPUT,
+    OPERATOR_PARAMETER,
+    UNANNOTATED,
+    Parameter,
+)
 
 _KIND = inspect.Parameter
 _VARIADIC = (_KIND.VAR_POSITIONAL, _KIND.VAR_KEYWORD)
 _BROADEST = len(dtypes.TO_ONNX) + 1
 _MAX_LAYOUTS = 64
+
+# A crash in a supplement is a bug of ours. The tests listen here, and fail on one.
+CRASHES = logging.getLogger("dispatch.crashes")
 
 
 class Precedence(enum.IntEnum):
@@ -60,14 +72,22 @@ class Layout(NamedTuple):
     takers: tuple[Parameter | None, ...]
     missing: tuple[Parameter, ...]
 
-    def invoke(self, function: Any, parameters: Sequence[Parameter], values: dict[int, Any]) -> Any:
+    def invoke(
+        self,
+        function: Any,
+        parameters: Sequence[Parameter],
+        values: dict[int, Any],
+        operator: Operator,
+    ) -> Any:
         """Call the function with the values at these positions; others take their defaults."""
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
         in_order = True
         for parameter in parameters:
             taken = [position for position in values if self.takers[position] is parameter]
-            if parameter.kind is _KIND.VAR_KEYWORD:
+            if _takes_operator(parameter):
+                kwargs[parameter.name] = operator.overload
+            elif parameter.kind is _KIND.VAR_KEYWORD:
                 kwargs |= {self.names[position]: values[position] for position in taken}
             elif parameter.kind is _KIND.VAR_POSITIONAL or (
                 taken and in_order and parameter.kind is not _KIND.KEYWORD_ONLY
@@ -84,11 +104,17 @@ class Layout(NamedTuple):
         return function(*args, **kwargs)
 
 
+def _takes_operator(parameter: Parameter) -> bool:
+    return parameter.name == OPERATOR_PARAMETER and parameter.kind is _KIND.KEYWORD_ONLY
+
+
 def lay_out(parameters: Sequence[Parameter], names: tuple[str, ...], positionals: int) -> Layout:
     """Give each parameter the argument of its name, or else the one at its position."""
     takers: list[Parameter | None] = [None] * len(names)
     missing = []
     for position, parameter in enumerate(parameters):
+        if _takes_operator(parameter):
+            continue
         if parameter.kind in _VARIADIC:
             end = positionals if parameter.kind is _KIND.VAR_POSITIONAL else len(names)
             takers[:end] = [taker or parameter for taker in takers[:end]]
@@ -120,6 +146,7 @@ class Overload:
     complex: bool = False
     when: Callable[..., Any] | None = None
     dtypes: frozenset[torch.dtype] | None = None
+    note: str = ""
     correct: Callable[[Parameter], Parameter] | None = dataclasses.field(default=None, repr=False)
     _layouts: dict[object, Layout] = dataclasses.field(init=False, repr=False, default_factory=dict)
 
@@ -138,7 +165,9 @@ class Overload:
 
     def _adapt(self, parameter: Parameter) -> Parameter:
         if isinstance(self.function, Decomposition):
-            return dataclasses.replace(parameter, form=ANYTHING, takes_none=True)
+            # PyTorch operators take numbers, symbols and None as they are.
+            form = ANYTHING if parameter.form is UNANNOTATED else parameter.form
+            parameter = dataclasses.replace(parameter, form=form, takes_none=True, trusted=True)
         if self.complex and parameter.form is INPUT:
             twins = {twin for real, twin in dtypes.COMPLEX_OF.items() if real in parameter.allowed}
             return dataclasses.replace(parameter, allowed=parameter.allowed | twins)
@@ -150,7 +179,7 @@ class Overload:
         breadths = [
             len(parameter.allowed) if parameter.form is INPUT else _BROADEST
             for parameter in self.parameters
-            if parameter.form is not ATTRIBUTE
+            if parameter.form is not ATTRIBUTE and not _takes_operator(parameter)
         ]
         narrowed = _BROADEST - len(self.dtypes) if self.dtypes else 0
         return 2 * (sum(_BROADEST - breadth for breadth in breadths) + narrowed) + bool(self.when)
@@ -165,6 +194,13 @@ class Overload:
                 self._layouts[key] = layout
         return layout
 
+    def crashed(self, error: Exception, function: Any) -> str:
+        """Describe an exception that the overload's function or predicate raised."""
+        description = describe_crash(error, inspect.unwrap(function))
+        if not self.custom and self.precedence is not Precedence.TORCHLIB:
+            CRASHES.debug("%s for %s %s", self.name, self.operator, description, exc_info=error)
+        return description
+
     def ask(
         self, predicate: Any, operator: Operator, values: list[Any], keywords: tuple[str, ...]
     ) -> Any:
@@ -176,7 +212,9 @@ class Overload:
             layout = lay_out(self._predicate_parameters, *names)
             if len(self._layouts) < _MAX_LAYOUTS:
                 self._layouts[key] = layout
-        return layout.invoke(predicate, self._predicate_parameters, dict(enumerate(values)))
+        return layout.invoke(
+            predicate, self._predicate_parameters, dict(enumerate(values)), operator
+        )
 
     @functools.cached_property
     def _predicate_parameters(self) -> tuple[Parameter, ...]:

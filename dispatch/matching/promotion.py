@@ -1,76 +1,15 @@
 """The casts that eager PyTorch makes silently before it computes an operator."""
 
-import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
 
 from dispatch import dtypes
+from dispatch.matching import traits
 from dispatch.matching.arguments import DTYPE, LIST, NUMBER, SYMBOL, TENSOR, Argument, leaves
 from dispatch.matching.operators import Operator
-
-# Ways to find the operands' dtype.
-COMMON = "common"  # The common dtype.
-FLOATING = "floating"  # The same, with integers becoming the default float.
-DIVIDING = "dividing"  # Floating without a rounding mode, common with one.
-REQUESTED = "requested"  # The dtype argument, if there is one.
-ACCUMULATED = "accumulated"  # The dtype argument, or else int64 for integers.
-FIRST = "first"  # The first operand's dtype.
-INDEXING = "indexing"  # Index lists become int64, or bool where they are masks.
-
-_UNARY = "self"
-_BINARY = "self other a b"
-_TABLE = [
-    (
-        COMMON,
-        _BINARY,
-        """add sub subtract rsub mul multiply floor_divide fmod remainder maximum minimum fmax fmin
-        eq ne lt le gt ge less less_equal greater greater_equal bitwise_and bitwise_or bitwise_xor
-        bitwise_left_shift bitwise_right_shift __lshift__ __rshift__ gcd lcm hypot nextafter
-        logaddexp logaddexp2 logical_and logical_or logical_xor where isclose allclose equal
-        _operator::add _operator::sub _operator::mul _operator::floordiv _operator::mod
-        _operator::pow _operator::eq _operator::ne _operator::lt _operator::le _operator::gt
-        _operator::ge _operator::lshift _operator::rshift
-        torch::sym_max torch::sym_min prims::add prims::sub prims::mul prims::div
-        prims::pow prims::remainder prims::fmod prims::eq prims::ne prims::lt prims::le prims::gt
-        prims::ge prims::where""",
-    ),
-    (COMMON, "self exponent", "pow"),
-    (COMMON, "self min max", "clamp clamp_min clamp_max"),
-    (COMMON, "self tensor1 tensor2", "addcmul"),
-    (COMMON, "self end weight", "lerp"),
-    (COMMON, "self vec1 vec2", "addr"),
-    (COMMON, "self target", "mse_loss"),
-    (COMMON, "self sorted_sequence boundaries", "searchsorted bucketize"),
-    (COMMON, "tensors", "cat concat concatenate stack einsum"),
-    (
-        FLOATING,
-        _UNARY,
-        """acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh sinc deg2rad rad2deg exp exp2
-        expm1 log log10 log1p log2 logit logsumexp sigmoid sqrt rsqrt reciprocal erf erfc erfinv
-        lgamma digamma polygamma i0 angle special_erf special_erfc special_erfcx special_expm1
-        special_sinc""",
-    ),
-    (FLOATING, _BINARY, "atan2 xlogy copysign true_divide _operator::truediv"),
-    (FLOATING, "self tensor1 tensor2", "addcdiv"),
-    (DIVIDING, _BINARY, "div divide"),
-    (REQUESTED, _UNARY, "softmax log_softmax special_softmax special_log_softmax mean"),
-    (REQUESTED, _UNARY, "linalg_vector_norm"),
-    (ACCUMULATED, _UNARY, "sum prod cumsum cumprod"),
-    (FIRST, "self value", "masked_fill fill"),
-    (FIRST, "self src", "slice_scatter select_scatter diagonal_scatter"),
-    (INDEXING, "indices", "index _unsafe_index index_put _unsafe_index_put"),
-]
-_RULES = {
-    name if "::" in name else f"aten::{name}": (way, frozenset(operands.split()))
-    for way, operands, names in _TABLE
-    for name in names.split()
-}
-# These keep a scalar second operand in float32 beside a half tensor, so `half * 1e-8` is not 0.
-_UNROUNDED_SCALAR = frozenset(
-    f"aten::{name}" for name in "mul multiply div divide true_divide floor_divide".split()
-)
+from dispatch.matching.traits import Promotes
 
 
 class Promotion(NamedTuple):
@@ -88,26 +27,6 @@ class Promotion(NamedTuple):
 
 
 NOTHING = Promotion({})
-
-
-class _Rule(NamedTuple):
-    way: str
-    positions: tuple[int, ...]
-    option: int | None
-
-
-@functools.lru_cache(maxsize=8192)
-def rule_of(operator: Operator) -> _Rule | None:
-    """Return how the operator promotes, and where its operands and its deciding option are."""
-    if operator.family not in _RULES:
-        return None
-    way, operands = _RULES[operator.family]
-    if operator.slots is None:
-        return _Rule(way, (0, 1), None)
-    names = [slot.name for slot in operator.slots]
-    option = "rounding_mode" if way is DIVIDING else "dtype"
-    positions = tuple(position for position, name in enumerate(names) if name in operands)
-    return _Rule(way, positions, names.index(option) if option in names else None)
 
 
 def common_dtype(operands: Iterable[Argument]) -> torch.dtype:
@@ -137,11 +56,11 @@ def _join(first: torch.dtype, second: torch.dtype) -> torch.dtype:
 
 def promote(operator: Operator, arguments: tuple[Argument, ...]) -> Promotion:
     """Find the dtypes that the operands take. Raises a RuntimeError where PyTorch has none."""
-    rule = rule_of(operator)
-    if rule is None:
+    known = traits.of(operator)
+    way, positions, option_position = known.promotes, known.operands, known.deciding_option
+    if way is None:
         return NOTHING
-    way, positions, option_position = rule
-    if way is INDEXING:
+    if way is Promotes.AS_INDICES:
         return _index_dtypes(arguments, positions[0])
     operands = []
     tensor_dtypes = set()
@@ -158,7 +77,9 @@ def promote(operator: Operator, arguments: tuple[Argument, ...]) -> Promotion:
 
     option = None if option_position is None else arguments[option_position]
     reads_values = len(tensor_dtypes) > 1
-    if way is FIRST or (len(tensor_dtypes) == 1 and all(o.kind is TENSOR for o in operands)):
+    if way is Promotes.TO_FIRST or (
+        len(tensor_dtypes) == 1 and all(item.kind is TENSOR for item in operands)
+    ):
         dtype = operands[0].dtype
     else:
         dtype = common_dtype(operands)
@@ -168,14 +89,16 @@ def promote(operator: Operator, arguments: tuple[Argument, ...]) -> Promotion:
     if option is not None and option.kind is DTYPE:
         dtype = option.value
     elif dtype in dtypes.EXACT:
-        if way is FLOATING or (way is DIVIDING and (option is None or option.value is None)):
+        if way is Promotes.TO_FLOAT or (
+            way is Promotes.AS_DIVISION and (option is None or option.value is None)
+        ):
             dtype = torch.get_default_dtype() if tensor_dtypes else torch.float64
             reads_values = bool(tensor_dtypes)
-        elif way is ACCUMULATED:
+        elif way is Promotes.AS_SUM:
             dtype = torch.int64
 
     weak = None
-    if dtype in dtypes.HALVES and operator.family in _UNROUNDED_SCALAR:
+    if dtype in dtypes.HALVES and known.keeps_scalar_unrounded:
         scalar = operands[-1]
         if scalar.kind is NUMBER:
             weak, reads_values = present[-1], True

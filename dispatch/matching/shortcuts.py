@@ -1,4 +1,4 @@
-"""Chooses among a decision's candidates for one more node, without describing it again."""
+"""Chooses among a ranking's candidates for one more node, without describing it again."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,18 +6,20 @@ from typing import Any
 from torch.fx import Node
 
 from dispatch.matching.arguments import examples_of
-from dispatch.matching.decision import Decision, Match
-from dispatch.matching.sites import Site
+from dispatch.matching.locations import LazyLocation
+from dispatch.matching.match import Match
+from dispatch.matching.ranking import Ranking
+from dispatch.torch_internals import arguments_of
 
 
-def shortcut(decision: Decision, pattern: Node) -> Callable[[Node], Match | None]:
-    """Return a function for nodes whose arguments have the pattern's types, places and keywords.
+def shortcut(ranking: Ranking, sample: Node) -> Callable[[Node], Match | None]:
+    """Return a function for nodes whose arguments have the sample's types, places and keywords.
 
     It asks the predicates, and returns None where the long way has something to say.
     """
-    operator, keywords = decision.call.operator, decision.call.keywords
-    count = len(pattern.args)
-    places = {name: count + index for index, name in enumerate(pattern.kwargs)}
+    operator, keywords = ranking.call.operator, ranking.call.keywords
+    count = len(sample.args)
+    places = {name: count + index for index, name in enumerate(sample.kwargs)}
     defaults = [slot.default for slot in operator.slots or ()]
     given = count + len(places)
     sources = list(range(given))
@@ -28,9 +30,9 @@ def shortcut(decision: Decision, pattern: Node) -> Callable[[Node], Match | None
         ]
 
     steps: list[tuple[Any, Any, Any, Match, bool]] = []
-    for rank, candidate in enumerate(decision.viable):
+    for rank, candidate in enumerate(ranking.viable):
         overload = candidate.overload
-        match = Match(decision, candidate, tuple(map(decision.declined, decision.viable[:rank])))
+        match = Match(ranking, tuple(map(ranking.declined, ranking.viable[:rank])))
         args, kwargs = (
             overload.ask(_collect, operator, sources, keywords) if overload.when else ((), {})
         )
@@ -39,7 +41,8 @@ def shortcut(decision: Decision, pattern: Node) -> Callable[[Node], Match | None
             break
 
     def choose(node: Node) -> Match | None:
-        values = [*node._args, *node._kwargs.values(), *defaults]
+        positional, by_name = arguments_of(node)
+        values = [*positional, *by_name.values(), *defaults]
         for when, args, kwargs, match, is_located in steps:
             if when is not None:
                 named = kwargs and {name: examples_of(values[kwargs[name]]) for name in kwargs}
@@ -48,7 +51,7 @@ def shortcut(decision: Decision, pattern: Node) -> Callable[[Node], Match | None
                         continue
                 except Exception:
                     return None
-            return match.at(Site.of(node)) if is_located else match
+            return match.at(LazyLocation.of(node)) if is_located else match
         return None
 
     return choose

@@ -21,7 +21,9 @@ ANYTHING = "anything"
 UNANNOTATED = "unannotated"
 
 _ATTRIBUTE_TYPES = (bool, int, float, complex, str)
-_UNCONSTRAINED = (Any, object, ir.Value, ir.Function, torch.Tensor, torch.dtype)
+_UNCONSTRAINED = (Any, object, ir.Value, ir.Function, ir.DataType, torch.Tensor, torch.dtype)
+# A keyword-only parameter of this name takes no argument of the call, but the operator itself.
+OPERATOR_PARAMETER = "aten_operator"
 _LISTS = (list, tuple, collections.abc.Sequence)
 
 
@@ -79,7 +81,7 @@ def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
     # One parameter at a time: a name that is local to its author leaves only that one unknown.
     holder = types.SimpleNamespace(__annotations__={"hint": annotation})
     try:
-        return typing.get_type_hints(holder, namespace, vars(onnx_types) | namespace)["hint"]
+        return typing.get_type_hints(holder, namespace, vars(onnx_types) | namespace, True)["hint"]
     except (NameError, TypeError, AttributeError, SyntaxError):
         return inspect.Parameter.empty
 
@@ -114,12 +116,19 @@ def annotate(parameter: Parameter, annotation: Any) -> Parameter:
 
 
 def _options(annotation: Any) -> list[Any]:
-    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
-        return list(typing.get_args(annotation))
+    origin, members = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        # With a set of dtypes in it, the metadata is the constraint, and the type is for mypy.
+        states_dtypes = any(isinstance(item, frozenset) for item in members)
+        return list(members[1:]) if states_dtypes else _options(members[0])
+    if origin in (typing.Union, types.UnionType):
+        return [option for member in members for option in _options(member)]
     return [annotation]
 
 
 def _tensor_dtypes(option: Any) -> frozenset[torch.dtype]:
+    if isinstance(option, frozenset):
+        return option
     if isinstance(option, typing.TypeVar):
         bounds = option.__constraints__ or _options(option.__bound__ or onnx_types.TensorType)
         return frozenset().union(*map(_tensor_dtypes, bounds))

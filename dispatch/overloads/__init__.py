@@ -1,30 +1,14 @@
-"""This package's own overloads, where a built-in function is wrong, lossy or missing.
+"""The supplements: this package's overloads, where torchlib's is wrong, lossy or missing.
 
-Importing a family registers its overloads in `TABLE`.
+Every module under this folder is imported, and so registers its overloads in `SUPPLEMENTS`.
 """
 
-from dispatch.overloads import (  # noqa: F401
-    bits,
-    comparisons,
-    complex_numbers,
-    division,
-    elementary,
-    fourier,
-    indexing,
-    integers,
-    layers,
-    ordering,
-    pixel_positions,
-    pooling,
-    quantisation,
-    reductions,
-    resampling,
-    scans,
-    shapes,
-    special,
-    symbols,
-    windows,
-)
-from dispatch.overloads.registering import TABLE
+import importlib
+import pkgutil
 
-__all__ = ["TABLE"]
+from dispatch.overloads.registering import SUPPLEMENTS
+
+__all__ = ["SUPPLEMENTS"]
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

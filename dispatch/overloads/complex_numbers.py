@@ -3,12 +3,12 @@
 from typing import Any
 
 import torch
-from torch.utils import _pytree
 
 from dispatch import dtypes
 from dispatch.overloads.indexing import is_whole_storage
 from dispatch.overloads.registering import adapts, composes
 from dispatch.overloads.vocabulary import Tensor, aten
+from dispatch.torch_internals import pytree, schema_of_operator
 
 _ELEMENT_NAMES = frozenset({"self", "other", "src", "value", "values", "fill_value", "s"})
 
@@ -45,7 +45,7 @@ def _part(value: Any, index: int, is_element: bool = True) -> Any:
 )
 def part_by_part(overload: Any, *args: Any, **kwargs: Any) -> Any:
     """An operator that only moves or adds elements treats the two parts alike."""
-    names = [argument.name for argument in overload._schema.arguments]
+    names = [argument.name for argument in schema_of_operator(overload).arguments]
     real, imaginary = (
         overload(
             *(
@@ -58,7 +58,7 @@ def part_by_part(overload: Any, *args: Any, **kwargs: Any) -> Any:
     )
     if kwargs.get("dtype") and not kwargs["dtype"].is_complex:
         return real
-    return _pytree.tree_map(_joined, real, imaginary)
+    return pytree.tree_map(_joined, real, imaginary)
 
 
 def _joined(real: Tensor, imaginary: Tensor) -> Tensor:

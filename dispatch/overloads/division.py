@@ -5,11 +5,11 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from dispatch import dtypes
 from dispatch.overloads.registering import emits
 from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, in_full_precision, op
+from dispatch.torch_internals import statically_known_true
 
 
 def _truncated(x: Value) -> Value:

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from onnxscript.function_libs.torch_lib.ops import core, fft
-from torch.utils import _pytree
 
 from dispatch.overloads.registering import adapts, composes, emits
 from dispatch.overloads.vocabulary import Tensor, aten, is_static, positions
+from dispatch.torch_internals import pytree
 
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 _NARROWER = {wide: narrow for narrow, wide in _WIDER.items()}
@@ -34,7 +34,7 @@ def _frames_lose_digits(self: Tensor, n_fft: int) -> bool:
 
 
 def _converted(tree: Any, table: dict[torch.dtype, torch.dtype]) -> Any:
-    return _pytree.tree_map_only(Tensor, lambda item: item.to(table.get(item.dtype)), tree)
+    return pytree.tree_map_only(Tensor, lambda item: item.to(table.get(item.dtype)), tree)
 
 
 def in_float64(overload: Any, *args: Any) -> Any:

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from onnxscript.function_libs.torch_lib.ops import core
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from dispatch.overloads.division import floor_divide
 from dispatch.overloads.registering import composes, emits
@@ -22,6 +21,7 @@ from dispatch.overloads.vocabulary import (
     op,
     size_of,
 )
+from dispatch.torch_internals import statically_known_true, sym_eq
 
 _MASKS = (torch.bool, torch.uint8)
 _REDUCTIONS = {

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from dispatch.overloads.registering import adapts, composes, decomposed
 from dispatch.overloads.vocabulary import Tensor, is_static
+from dispatch.torch_internals import statically_known_true
 
 # A dynamic size is judged by trying every size up to this one.
 _LARGEST_SIZE = 2**14

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import torch
-
 from dispatch.matching import operators
 from dispatch.matching.overload import Decomposition
-from dispatch.matching.table import OverloadTable
+from dispatch.matching.registry import BaseRegistry
+from dispatch.torch_internals import decomposition_of
 
-TABLE = OverloadTable()
+SUPPLEMENTS = BaseRegistry()
+register = SUPPLEMENTS.register
+UNTYPED: set[object] = set()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,33 +22,34 @@ def _qualified(names: str) -> list[str]:
 def emits(names: str, **options: Any) -> Callable[[Function], Function]:
     """Register a function that is written in ONNX operators."""
 
-    def register(function: Function) -> Function:
+    def add(function: Function) -> Function:
         for name in _qualified(names):
-            TABLE.register(name, function, **options)
+            UNTYPED.add(function)
+            SUPPLEMENTS.register(name, function, **options)
         return function
 
-    return register
+    return add
 
 
 def composes(names: str, **options: Any) -> Callable[[Function], Function]:
     """Register a function that is written in PyTorch operators."""
 
-    def register(function: Function) -> Function:
+    def add(function: Function) -> Function:
         emits(names, **options)(Decomposition(function))
         return function
 
-    return register
+    return add
 
 
 def adapts(names: str, **options: Any) -> Callable[[Function], Function]:
     """Register a function that is given the operator itself, and then its arguments."""
 
-    def register(adapter: Function) -> Function:
+    def add(adapter: Function) -> Function:
         for name in _qualified(names):
             composes(name, **options)(_bind(adapter, operators.identify(name).overload))
         return adapter
 
-    return register
+    return add
 
 
 def _bind(adapter: Callable[..., Any], overload: Any) -> Callable[..., Any]:
@@ -60,4 +62,4 @@ def _bind(adapter: Callable[..., Any], overload: Any) -> Callable[..., Any]:
 
 def decomposed(overload: Any, *args: Any, **kwargs: Any) -> Any:
     """An adapter that prefers torch's decomposition to a built-in function."""
-    return torch._decomp.decomposition_table.get(overload, overload.decompose)(*args, **kwargs)
+    return decomposition_of(overload)(*args, **kwargs)

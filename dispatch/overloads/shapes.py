@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from dispatch.matching.overload import NoRightTranslationError
 from dispatch.overloads.indexing import is_whole_storage
 from dispatch.overloads.registering import composes, emits
 from dispatch.overloads.vocabulary import Tensor, Value, moved_last, op, size_of
+from dispatch.torch_internals import statically_known_true, sym_eq
 
 
 def _shapes_differ(self: Tensor, src: Tensor) -> bool:

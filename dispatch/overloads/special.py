@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.polynomial import Chebyshev, Polynomial
-from torch.utils._python_dispatch import _disable_current_modes
 
 from dispatch.overloads.elementary import log1p
 from dispatch.overloads.registering import emits
@@ -23,6 +22,7 @@ from dispatch.overloads.vocabulary import (
     op,
     with_sign_of,
 )
+from dispatch.torch_internals import real_tensors
 
 # The even Bernoulli numbers, from B2 on.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
@@ -45,7 +45,7 @@ def _tail_coefficients(degree: int) -> list[float]:
 
     def sample(points: np.ndarray) -> np.ndarray:
         z = 4 * (1 + points) / (1 - points)
-        with _disable_current_modes():
+        with real_tensors():
             return torch.special.erfcx(torch.from_numpy(z)).numpy() * (z + 4)  # type: ignore[no-any-return]
 
     return list(Chebyshev.interpolate(sample, degree).convert(kind=Polynomial).coef)

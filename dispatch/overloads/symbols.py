@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from dispatch.overloads import elementary
-from dispatch.overloads.registering import TABLE, emits
+from dispatch.overloads.registering import SUPPLEMENTS, UNTYPED, emits
 from dispatch.overloads.vocabulary import DOUBLE, INT64, Value, aten, op
 
 _ERROR_CHECK = aten._linalg_check_errors.default
@@ -45,7 +45,8 @@ def _register_unary(target: Any, emit: Callable[[Value], Value], to: int) -> Non
     def of_number(a: Value) -> Value:
         return a if a.dtype is INT64 is to else op.Cast(emit(to_float(a)), to=to)
 
-    TABLE.register(target, of_number)
+    UNTYPED.add(of_number)
+    SUPPLEMENTS.register(target, of_number)
 
 
 for _target, _emit in {

@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from dispatch.overloads.registering import adapts
+from dispatch.torch_internals import real_tensors
 
 
 @adapts(
@@ -16,6 +16,6 @@ from dispatch.overloads.registering import adapts
 )
 def constant_window(overload: Any, *args: Any, dtype: Any = None, **_: Any) -> Any:
     """ONNX's Hamming window has other coefficients, and none of its windows is 1 at length 1."""
-    with _disable_current_modes():
+    with real_tensors():
         window = overload(*args, dtype=dtype, device="cpu")
     return torch.tensor(window.tolist(), dtype=window.dtype)

@@ -5,15 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils import _pytree
 
 from dispatch import torch_internals
 from dispatch.matching.operators import Operator
 from dispatch.proof import guards
 from dispatch.proof.invocation import fresh_like
+from dispatch.torch_internals import FakeTensorMode, enable_python_dispatcher, make_fx, pytree
 
 TRACED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -47,16 +44,16 @@ def signature_of(example: Any) -> Any:
 
 def trace(function: Callable[[list[Any]], Any], examples: list[Any]) -> Traced:
     """Trace `function(examples)`. It raises if the trace would hold only for some dynamic sizes."""
-    leaves, structure = _pytree.tree_flatten(examples)
+    leaves, structure = pytree.tree_flatten(examples)
     inputs: list[Any] = [leaf for leaf in leaves if isinstance(leaf, TRACED)]
-    mode = torch._guards.detect_fake_mode(inputs)
+    mode = torch_internals.detect_fake_mode(inputs)
     if mode is None:
         mode = FakeTensorMode(shape_env=inputs[0].node.shape_env if inputs else None)
 
     def flat(*traced: Any) -> Any:
         given = iter(traced)
         filled = [next(given) if isinstance(leaf, TRACED) else leaf for leaf in leaves]
-        result = function(_pytree.tree_unflatten(filled, structure))
+        result = function(pytree.tree_unflatten(filled, structure))
         if result is NotImplemented:
             raise NotImplementedError("it does not cover these arguments")
         return list(result) if isinstance(result, tuple) else result
@@ -64,7 +61,7 @@ def trace(function: Callable[[list[Any]], Any], examples: list[Any]) -> Traced:
     def run(flat: Callable[..., Any]) -> torch.fx.GraphModule:
         fresh = [fresh_like(item, item.dtype) if torch.is_tensor(item) else item for item in inputs]
         with contextlib.ExitStack() as stack:
-            stack.enter_context(torch_internals.get("shape_settings")(backed_size_oblivious=True))
+            stack.enter_context(torch_internals.shape_settings(backed_size_oblivious=True))
             if mode.shape_env is not None:
                 stack.enter_context(guards.for_all_sizes(mode.shape_env))
                 stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())

@@ -6,14 +6,14 @@ ONNX functions and kernels are least reliable on empty tensors, and a constant n
 from typing import Any
 
 import torch
-from torch.utils import _pytree
 
 from dispatch import dtypes
+from dispatch.graph.builder import Builder
 from dispatch.proof import results
-from dispatch.proof.builder import Builder
 from dispatch.proof.decomposition import TRACED
 from dispatch.proof.invocation import Invocation
 from dispatch.targets import runtime
+from dispatch.torch_internals import pytree
 
 _MAX_ELEMENTS = 1024
 
@@ -27,8 +27,8 @@ def known_results(invocation: Invocation) -> Any:
     if not operator.name.startswith(("aten::", "prims::")) or not all(map(_is_static, expected)):
         return None
     if all(map(_is_empty, expected)):
-        return _pytree.tree_map(_real, invocation.expected)
-    given = [item for item in _pytree.tree_leaves(invocation.examples) if isinstance(item, TRACED)]
+        return pytree.tree_map(_real, invocation.expected)
+    given = [item for item in pytree.tree_leaves(invocation.examples) if isinstance(item, TRACED)]
     is_random = torch.Tag.nondeterministic_seeded in operator.overload.tags
     if (
         is_random
@@ -36,7 +36,7 @@ def known_results(invocation: Invocation) -> Any:
         or sum(map(torch.numel, expected)) > _MAX_ELEMENTS
     ):
         return None
-    examples = _pytree.tree_map_only(torch.Tensor, _real, invocation.examples)
+    examples = pytree.tree_map_only(torch.Tensor, _real, invocation.examples)
     args, kwargs = operator.split(examples, invocation.keywords)
     if "device" in kwargs:
         kwargs["device"] = "cpu"

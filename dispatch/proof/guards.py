@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import sympy
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._sympy.functions import Mod, PythonMod
+
+from dispatch.torch_internals import Mod, PythonMod, ShapeEnv
 
 _TRIALS = 48
 _LARGEST = (4, 16, 1 << 16)

@@ -13,8 +13,8 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
-from dispatch.matching import widening
-from dispatch.proof.values import element_type, tensor_type, type_name
+from dispatch.graph.values import element_type, tensor_type, type_name
+from dispatch.matching import casting
 from dispatch.targets import specification
 from dispatch.targets.protocol import Target, TypedNode, Verdict
 
@@ -126,7 +126,7 @@ class Judge:
 
 
 def _choices(node: TypedNode, source: torch.dtype) -> list[tuple[torch.dtype, bool]]:
-    choices = widening.choices(source, _USABLE)
+    choices = casting.choices(source, _USABLE)
     if source.is_floating_point:
         return choices
     attributes = dict(node.attributes)

@@ -8,26 +8,26 @@ import onnx_ir as ir
 import torch
 from onnxscript._internal import evaluator
 from torch.fx import Node
-from torch.utils import _pytree
 
 from dispatch import dtypes
 from dispatch.diagnostics.record import describe_exception
 from dispatch.diagnostics.report import DispatchError
+from dispatch.graph.builder import Builder
+from dispatch.graph.inference import InvalidNodeError
+from dispatch.graph.recorder import Recorder
+from dispatch.graph.values import array_of
+from dispatch.matching import traits
 from dispatch.matching.arguments import DTYPE, TENSOR, example_of, leaves
-from dispatch.matching.binding import WIDTH_SENSITIVE
 from dispatch.matching.calls import Call
 from dispatch.matching.candidates import Candidate
-from dispatch.matching.decision import Decision
 from dispatch.matching.dispatcher import Dispatcher
 from dispatch.matching.overload import Decomposition, NoRightTranslationError, Overload, Precedence
+from dispatch.matching.ranking import Ranking
 from dispatch.proof import decomposition, empty_tensors, operands, results
-from dispatch.proof.builder import Builder
-from dispatch.proof.inference import InvalidNodeError
 from dispatch.proof.invocation import Invocation, is_selection
 from dispatch.proof.legality import Judge
 from dispatch.proof.outcomes import Grade, Outcome
-from dispatch.proof.recorder import Recorder
-from dispatch.proof.values import array_of
+from dispatch.torch_internals import pytree
 
 GRADES = {"off": Grade.NATIVE, "safe": Grade.SAFE, "lossy": Grade.LOSSY}
 
@@ -49,15 +49,15 @@ class Lowering:
         self._traces: dict[object, decomposition.Traced] = {}
         self._active: list[object] = []
 
-    def lower(self, invocation: Invocation, nodes: list[ir.Node]) -> tuple[Decision, Outcome]:
+    def lower(self, invocation: Invocation, nodes: list[ir.Node]) -> tuple[Ranking, Outcome]:
         """Append the best translation to `nodes`. Its results are values of their own."""
         builder = self.builder
         builder.start(nodes)
         with evaluator.default_as(self._recorder):
-            decision, outcome = self._best(invocation)
+            ranking, outcome = self._best(invocation)
         if outcome.fault:
             outcome.results = results.stand_in(invocation.expected)
-            return decision, outcome
+            return ranking, outcome
         made = {value for node in nodes if node.op_type != "Constant" for value in node.outputs}
         values = results.listed(outcome.results)
         for position, example in enumerate(results.listed(invocation.expected)):
@@ -70,15 +70,15 @@ class Lowering:
                 results.annotate(values[position], example)
         builder.prune(0, values)
         outcome.results = values if isinstance(outcome.results, list) else values[0]
-        return decision, outcome
+        return ranking, outcome
 
-    def _best(self, invocation: Invocation) -> tuple[Decision, Outcome]:
+    def _best(self, invocation: Invocation) -> tuple[Ranking, Outcome]:
         builder = self.builder
-        decision = self._decide(invocation)
+        ranking = self._decide(invocation)
         start = len(builder.nodes)
         failures: list[Outcome] = []
         reserve: tuple[Outcome, list[ir.Node]] | None = None
-        for attempt in self._attempts(decision, invocation, failures):
+        for attempt in self._attempts(ranking, invocation, failures):
             outcome = attempt()
             is_custom = outcome.candidate is not None and outcome.candidate.overload.custom
             wanted = max(self.allowed, Grade.SAFE) if is_custom else Grade.SAFE
@@ -93,28 +93,30 @@ class Lowering:
                 builder.discard(builder.take(start))
         else:
             if reserve is None:
-                return decision, Outcome("", fault="nothing holds", failures=failures)
+                return ranking, Outcome("", fault="nothing holds", failures=failures)
             (outcome, kept), reserve = reserve, None
             builder.nodes += kept
         if reserve is not None:
             builder.discard(reserve[1])
         outcome.failures = [failure for failure in failures if failure is not outcome]
-        return decision, outcome
+        return ranking, outcome
 
-    def _decide(self, invocation: Invocation) -> Decision:
+    def _decide(self, invocation: Invocation) -> Ranking:
         operator, arguments, keywords = invocation[:3]
-        return self.dispatcher.decide(operator, arguments, keywords)
+        return self.dispatcher._rank(
+            self.dispatcher._current_cache(), operator, arguments, keywords
+        )
 
     def _attempts(
-        self, decision: Decision, invocation: Invocation, failures: list[Outcome]
+        self, ranking: Ranking, invocation: Invocation, failures: list[Outcome]
     ) -> Iterator[_Attempt]:
-        call = decision.call
+        call = ranking.call
         widens = _has_halves(call)
         tried = False
-        if not any(candidate.overload.custom for candidate in decision.viable):
+        if not any(candidate.overload.custom for candidate in ranking.viable):
             if (known := empty_tensors.known_results(invocation)) is not None:
                 yield lambda: Outcome("a constant", results=empty_tensors.emit(self.builder, known))
-        for candidate in self._candidates(decision, invocation):
+        for candidate in self._candidates(ranking, invocation):
             tried = True
             if widens:
                 yield functools.partial(self._call_or_widen, call, candidate, invocation)
@@ -123,14 +125,14 @@ class Lowering:
             if failures[-1].is_final:
                 return
         function = decomposition.of_torch(call.operator)
-        if widens and (tried or decision.rejected):
+        if widens and (tried or ranking.rejected):
             yield lambda: self._widen(call, invocation, None, failures[0] if failures else None)
         if function is not None and not self._is_active(function, invocation):
             yield functools.partial(self._call, call, function, invocation)
 
-    def _candidates(self, decision: Decision, invocation: Invocation) -> Iterator[Candidate]:
+    def _candidates(self, ranking: Ranking, invocation: Invocation) -> Iterator[Candidate]:
         superseded = False
-        for candidate in decision.judged(invocation.current_examples):
+        for candidate in ranking.judged(invocation.current_examples):
             overload = candidate.overload
             if candidate.score is None or self._is_active(overload.function, invocation):
                 continue
@@ -168,10 +170,10 @@ class Lowering:
             found = self._best(wide)[1]
             outcome = outcome if found.fault else found
         else:
-            decision = self._decide(wide)
-            for candidate in self._candidates(decision, wide):
+            ranking = self._decide(wide)
+            for candidate in self._candidates(ranking, wide):
                 if candidate.overload is overload:
-                    outcome = self._call(decision.call, candidate, wide)
+                    outcome = self._call(ranking.call, candidate, wide)
                     break
                 if candidate.overload.precedence is Precedence.SUPPLEMENT:
                     break
@@ -234,7 +236,9 @@ class Lowering:
 
         def run(values: list[Any]) -> Any:
             if isinstance(way, Candidate) and way.layout is not None:
-                return way.layout.invoke(function, way.overload.parameters, dict(enumerate(values)))
+                return way.layout.invoke(
+                    function, way.overload.parameters, dict(enumerate(values)), call.operator
+                )
             args, kwargs = call.operator.split(values, call.keywords)
             slots = {slot.name: slot for slot in call.operator.slots or ()}
             return function(*args, **{k: v for k, v in kwargs.items() if v is not slots[k].default})
@@ -244,7 +248,7 @@ class Lowering:
         if key not in self._traces:
             self._traces[key] = decomposition.trace(run, examples)
         traced = self._traces[key]
-        pairs = zip(*map(_pytree.tree_leaves, (examples, promoted.operands)), strict=True)
+        pairs = zip(*map(pytree.tree_leaves, (examples, promoted.operands)), strict=True)
         inputs = [value for example, value in pairs if isinstance(example, decomposition.TRACED)]
         self._active.append(key)
         try:
@@ -306,7 +310,7 @@ def _key(function: Any, invocation: Invocation) -> object:
 
 
 def _has_halves(call: Call) -> bool:
-    if call.operator.name in WIDTH_SENSITIVE or call.operator.family in WIDTH_SENSITIVE:
+    if not traits.of(call.operator).may_widen:
         return False
     return any(
         (leaf.value if leaf.kind is DTYPE else leaf.dtype) in dtypes.HALVES

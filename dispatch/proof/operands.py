@@ -6,13 +6,13 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
+from dispatch.graph.builder import Builder
+from dispatch.graph.values import op
 from dispatch.matching.arguments import DTYPE, LIST, NUMBER, SETTING, TENSOR, Argument, describe
 from dispatch.matching.calls import Call
 from dispatch.matching.candidates import Candidate
 from dispatch.matching.signatures import ATTRIBUTE, INPUT, Parameter
-from dispatch.proof.builder import Builder
 from dispatch.proof.invocation import Invocation
-from dispatch.proof.values import op
 
 _NO_DTYPE = -1
 
@@ -90,7 +90,7 @@ def invoke(builder: Builder, call: Call, candidate: Candidate, operands: list[An
             values[position] = _prepare(
                 builder, call, candidate, parameter, place, argument, operand
             )
-    return layout.invoke(overload.function, overload.parameters, values)
+    return layout.invoke(overload.function, overload.parameters, values, call.operator)
 
 
 def _join(builder: Builder, items: list[ir.Value]) -> Any:

@@ -10,11 +10,11 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
+from dispatch.graph.builder import OBJECTION, REPAIR_CAST, with_subgraphs
 from dispatch.matching.arguments import describe
 from dispatch.matching.candidates import Candidate
 from dispatch.matching.overload import Overload, Precedence
 from dispatch.proof import results
-from dispatch.proof.builder import OBJECTION, REPAIR_CAST, with_subgraphs
 from dispatch.targets.protocol import TypedNode
 
 

@@ -8,10 +8,10 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
+from dispatch.graph.builder import Builder
+from dispatch.graph.values import Value
 from dispatch.matching.arguments import describe
-from dispatch.proof.builder import Builder
 from dispatch.proof.invocation import Invocation
-from dispatch.proof.values import Value
 
 
 class WrongResultError(ValueError):

@@ -9,9 +9,9 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from dispatch import dtypes
-from dispatch.proof import inference
+from dispatch.graph import inference
+from dispatch.graph.values import Value, array_of, convert, parse_type
 from dispatch.proof.legality import Judge, Widening
-from dispatch.proof.values import Value, array_of, convert, parse_type
 from dispatch.targets import specification
 from dispatch.targets.protocol import TypedNode, Verdict
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from dispatch.proof.values import array_of, element_type, type_name
+from dispatch.graph.values import array_of, element_type, type_name
 from dispatch.targets.specification import Formal, schema_of
 
 # Only small integer constants (shapes, axes, counts) and scales bear on a shape.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from dispatch.proof.builder import Builder
-from dispatch.proof.inference import Typing
-from dispatch.proof.values import Value, element_type, type_name
+from dispatch.graph.builder import Builder
+from dispatch.graph.inference import Typing
+from dispatch.graph.values import Value, element_type, type_name
 from dispatch.targets.specification import Formal, schema_of
 
 _OWN_DTYPES = {"b": ir.DataType.BOOL, "i": ir.DataType.INT64, "u": ir.DataType.UINT64}

@@ -7,11 +7,11 @@ from dispatch import dtypes
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.rules import Level, Rule
-from dispatch.matching import operators
+from dispatch.matching import operators, traits
 from dispatch.matching.arguments import LIST, NONE, SYMBOL, TENSOR, UNKNOWN, Argument, leaves
 from dispatch.matching.calls import Call
 from dispatch.matching.candidates import Candidate, Cast, Fault
-from dispatch.matching.sites import Site
+from dispatch.matching.locations import LazyLocation
 
 _PYTHON_TYPES = {"ScalarType": "int", "number": "float"} | {
     name: name for name in ("int", "float", "bool", "str")
@@ -20,7 +20,7 @@ _PYTHON_TYPES = {"ScalarType": "int", "number": "float"} | {
 
 def about(
     call: Call,
-    site: Site,
+    place: LazyLocation,
     rule: Rule,
     headline: str,
     notes: Iterable[object] = (),
@@ -30,7 +30,7 @@ def about(
     """Make a diagnostic about one call."""
     types, texts = call.argument_types(), tuple(map(str, notes))
     return Diagnostic(
-        rule, headline, call.operator.name, types, site.location(), texts, help, level
+        rule, headline, call.operator.name, types, place.location(), texts, help, level
     )
 
 
@@ -43,7 +43,7 @@ def subject(call: Call) -> str:
 
 def refusal(
     call: Call,
-    site: Site,
+    place: LazyLocation,
     rejected: Sequence[Candidate],
     known: Iterable[str],
     failures: Sequence[object],
@@ -52,7 +52,7 @@ def refusal(
     notes = [*failures, *rejected]
     if any(candidate.reasons[0].fault is not Fault.OPSET for candidate in rejected):
         headline = f"no overload takes {subject(call)}"
-        return about(call, site, rules.NO_MATCHING_OVERLOAD, headline, notes, stub(call))
+        return about(call, place, rules.NO_MATCHING_OVERLOAD, headline, notes, stub(call))
     near = operators.near_names(call.operator.name, known)
     notes += [f"registered under similar names: {', '.join(near)}"] if near else []
     help = stub(call)
@@ -62,39 +62,54 @@ def refusal(
         # A default such as aten::add is TorchScript's operator on plain numbers.
         help = f"did you mean {call.operator.name}.Tensor?"
     headline = f"no ONNX function for {subject(call)}"
-    return about(call, site, rules.UNSUPPORTED_OPERATOR, headline, notes, help)
+    return about(call, place, rules.UNSUPPORTED_OPERATOR, headline, notes, help)
 
 
-def of_casts(call: Call, site: Site, casts: Sequence[Cast]) -> Diagnostic:
+def of_casts(call: Call, place: LazyLocation, casts: Sequence[Cast]) -> Diagnostic:
     """Report a nearest match's casts under the rule of the gravest."""
     notes = [f"casts {cast}" for cast in dict.fromkeys(casts)]
     target = dtypes.name(casts[-1].target)
     if all(cast.promotion for cast in casts):
         headline = f"{subject(call)} is promoted to {target}"
-        return about(call, site, rules.OPERANDS_PROMOTED, headline, notes)
+        return about(call, place, rules.OPERANDS_PROMOTED, headline, notes)
     rule = rules.LOSSY_REPAIR if any(cast.lossy for cast in casts) else rules.SAFE_REPAIR
-    return about(call, site, rule, f"{subject(call)} is computed in {target}", notes)
+    return about(call, place, rule, f"{subject(call)} is computed in {target}", notes)
 
 
 def of_choice(
-    call: Call, site: Site, chosen: Candidate, rival: Candidate | None
+    call: Call, place: LazyLocation, chosen: Candidate, rival: Candidate | None
 ) -> list[Diagnostic]:
     """Report what, other than casts, makes a choice less than certain."""
     found = []
     name, function = call.operator.name, chosen.overload.name
     if chosen.overload.operator != name:
         headline = f"{chosen.overload.operator} stands in for {name}"
-        found.append(about(call, site, rules.DEFAULT_OVERLOAD_USED, headline))
+        found.append(about(call, place, rules.DEFAULT_OVERLOAD_USED, headline))
     if chosen.unknowns:
         untyped = any(leaf.kind is UNKNOWN for item in call.arguments for leaf in leaves(item))
         cause = "an argument has no meta['val']" if untyped else "it has no ONNX annotation"
         names = ", ".join(f"`{unknown}`" for unknown in chosen.unknowns)
         headline = f"unknown whether {names} of {function} fits {name}: {cause}"
-        found.append(about(call, site, rules.UNKNOWN_TYPE, headline))
+        found.append(about(call, place, rules.UNKNOWN_TYPE, headline))
     if rival is not None:
         headline = f"{function} ties with {rival.overload.name} for {subject(call)}, and is newer"
-        found.append(about(call, site, rules.TIED_OVERLOADS, headline))
+        found.append(about(call, place, rules.TIED_OVERLOADS, headline))
     return found
+
+
+def of_crashes(call: Call, place: LazyLocation, declined: Iterable[Candidate]) -> list[Diagnostic]:
+    """Warn of each predicate that raised, since its overload may have been the right one."""
+    return [
+        about(
+            call,
+            place,
+            rules.PREDICATE_CRASHED,
+            f"the predicate of {candidate.overload.name} crashed on {subject(call)}",
+            [candidate],
+        )
+        for candidate in declined
+        if candidate.has_crashed
+    ]
 
 
 def stub(call: Call) -> str:
@@ -104,7 +119,7 @@ def stub(call: Call) -> str:
     parameters = []
     for position, (name, argument) in enumerate(zip(names, call.promoted, strict=True)):
         slot = operator.slots[position] if operator.slots else None
-        if not (slot and slot.droppable):
+        if name not in traits.of(operator).ignored:
             name = name.replace(" ", "_") + "_" * keyword.iskeyword(name)
             parameters.append(f"{name}: {_annotation(argument, slot.type if slot else '')}")
     options = ", complex=True" if call.complex else ""

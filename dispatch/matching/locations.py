@@ -30,7 +30,7 @@ def locate(file: str, line: int, source: str | None = None, **fields: str | None
     return Location(file=file, line=line, source=source, **fields)
 
 
-class Site(NamedTuple):
+class LazyLocation(NamedTuple):
     """What a diagnostic needs of a node, without keeping its graph alive."""
 
     node: str | None = None
@@ -39,7 +39,7 @@ class Site(NamedTuple):
     sources: Any = None
 
     @classmethod
-    def of(cls, node: Node) -> "Site":
+    def of(cls, node: Node) -> "LazyLocation":
         """Take the metadata that torch.export left."""
         get = node.meta.get
         fields = node.name, get("nn_module_stack"), get("stack_trace"), get("from_node")

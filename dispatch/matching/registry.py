@@ -11,9 +11,10 @@ from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError, RegistrationError
 from dispatch.diagnostics.rules import checked
-from dispatch.matching import operators, promotion, signatures
+from dispatch.matching import operators, signatures, traits
 from dispatch.matching.operators import Operator
 from dispatch.matching.overload import Overload, Precedence, lay_out
+from dispatch.torch_internals import schema_of_operator
 
 DEFAULT_OPSET = 20
 # PyTorch's first exporter was written for opset 9, and older targets look upwards to it.
@@ -49,7 +50,7 @@ class Snapshot(NamedTuple):
         return any(self.admits(item.since_opset) for item in self.overloads(name))
 
 
-class OverloadTable:
+class BaseRegistry:
     """The part of a registry that the dispatcher needs: it knows nothing of torchlib."""
 
     @checked
@@ -88,39 +89,49 @@ class OverloadTable:
         when: Callable[..., Any] | None = None,
         dtypes: Iterable[torch.dtype] | None = None,
         fallback: bool = False,
+        note: str = "",
     ) -> Any:
         """Add an overload, and return the function unchanged. Without one, act as a decorator.
 
         Registering a function again with the same options moves it to the newest place.
 
         Args:
-            operator: A name, an overload, a packet with one overload, or another FX target.
-            function: A scripted, traced or plain onnxscript function, or a `Decomposition`.
+            operator: A name, an overload, a packet with one overload, or another FX target; or a
+                list of these.
+            function: A scripted, traced or plain onnxscript function, or a `Decomposition`. It
+                declines a call by raising NotImplementedError.
             since_opset: The first opset that it serves.
             complex: Whether it serves calls with complex arguments instead of real ones.
             when: A predicate on the call's arguments, given by name or position.
             dtypes: Serve only calls whose first operand has one of these, after promotion.
             fallback: Rank after built-in functions that fit equally well, not before them.
+            note: A known difference from eager, which each export that uses it reports (AD206).
 
         Raises:
             RegistrationError: If the operator is ambiguous, or the function can never bind to it.
         """
-        resolved = self._identify(operator)
+        listed = operator if isinstance(operator, list | tuple) else [operator]
+        resolved = [self._identify(item) for item in listed]
         allowed = None if dtypes is None else frozenset(dtypes)
         precedence = Precedence.FALLBACK if fallback else Precedence.CUSTOM
 
         def add(function: Function) -> Function:
             options = (since_opset, complex, when, allowed)
-            new = Overload(resolved.name, function, True, precedence, next(_ORDER), *options)
-            _refuse_unbindable(resolved, new)
+            added = [
+                Overload(item.name, function, True, precedence, next(_ORDER), *options, note=note)
+                for item in resolved
+            ]
+            for item, new in zip(resolved, added, strict=True):
+                _refuse_unbindable(item, new)
             with self._lock:
-                kept = [
-                    old
-                    for old in self.snapshot.custom.get(resolved.name, ())
-                    if old.function is not function
-                    or (old.since_opset, old.complex, old.when, old.dtypes) != options
-                ]
-                self._store(resolved.name, (*kept, new))
+                for new in added:
+                    kept = [
+                        old
+                        for old in self.snapshot.custom.get(new.operator, ())
+                        if old.function is not function
+                        or (old.since_opset, old.complex, old.when, old.dtypes) != options
+                    ]
+                    self._store(new.operator, (*kept, new))
             return function
 
         return add if function is None else add(function)
@@ -187,7 +198,9 @@ def _refuse_unbindable(operator: Operator, overload: Overload) -> None:
     else:
         faults = _faults(operator, parameters) + _predicate_faults(operator, overload.when)
     if faults:
-        schema = [f"the schema is {operator.overload._schema}"] if operator.slots else []
+        schema = (
+            [f"the schema is {schema_of_operator(operator.overload)}"] if operator.slots else []
+        )
         headline = f"{overload.name} can never be called for {operator.name}"
         notes = (*faults, *schema)
         raise RegistrationError(
@@ -200,15 +213,16 @@ def _faults(operator: Operator, parameters: tuple[signatures.Parameter, ...]) ->
         return []
     layout = lay_out(parameters, *operator.argument_names(0, ()))
     faults = [f"it requires `{item.name}`, which the operator lacks" for item in layout.missing]
-    rule = promotion.rule_of(operator)
+    known = traits.of(operator)
     # PyTorch passes a Python number for these, even where the schema says Tensor.
-    may_be_numbers = rule.positions[1:] if rule else ()
+    may_be_numbers = known.operands[1:]
     for position, (slot, taker) in enumerate(zip(operator.slots, layout.takers, strict=True)):
         if taker is None:
-            if slot.required and not slot.droppable:
+            if slot.required and slot.name not in known.ignored:
                 faults.append(f"it has no parameter for the required argument `{slot.name}`")
         elif (
             taker.form is signatures.ATTRIBUTE
+            and not taker.trusted
             and (
                 (slot.type in ("Tensor", "List[Tensor]") and position not in may_be_numbers)
                 or (slot.type in ("int", "float", "bool", "Tensor") and taker.allowed == {str})

@@ -1,0 +1,1 @@
+"""Typed ONNX graphs: their values, and how onnxscript functions are traced into nodes."""

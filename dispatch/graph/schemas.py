@@ -1,0 +1,3 @@
+"""ONNX schemas."""
+
+SOURCE_OPSET = 18

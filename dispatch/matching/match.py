@@ -1,0 +1,137 @@
+"""The match: the candidate that a dispatcher chose for a call, and those that come after it."""
+
+import enum
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from dispatch.diagnostics.record import Diagnostic
+from dispatch.matching import messages
+from dispatch.matching.candidates import Candidate, Cast, Score
+from dispatch.matching.locations import LazyLocation
+from dispatch.matching.overload import Precedence
+from dispatch.matching.ranking import Ranking
+
+_NOWHERE = LazyLocation()
+
+
+class MatchKind(enum.StrEnum):
+    """Whether the arguments are known to bind as they are."""
+
+    PERFECT = "perfect"
+    NEAREST = "nearest"
+
+
+class Match:
+    """The overload chosen for a call. It holds no node and no tensor, and may be shared.
+
+    Attributes:
+        declined: The candidates that rank higher, and whose predicates said no.
+    """
+
+    __slots__ = ("_place", "declined", "ranking")
+
+    def __init__(
+        self, ranking: Ranking, declined: tuple[Candidate, ...] = (), place: LazyLocation = _NOWHERE
+    ) -> None:
+        self.ranking, self.declined, self._place = ranking, declined, place
+
+    @property
+    def is_found(self) -> bool:
+        """Whether there is a chosen candidate. Only a `SilentDispatcher` returns one without."""
+        return len(self.declined) < len(self.ranking.viable)
+
+    @property
+    def chosen(self) -> Candidate:
+        """The best candidate whose predicate holds."""
+        return self.ranking.viable[len(self.declined)]
+
+    @property
+    def operator(self) -> str:
+        """The name of the operator that was called."""
+        return self.ranking.call.operator.name
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The object that was registered."""
+        return self.chosen.overload.function
+
+    @property
+    def kind(self) -> MatchKind:
+        """Perfect, unless there are casts or a type is unknown."""
+        inexact = self.chosen.casts or self.chosen.unknowns
+        return MatchKind.NEAREST if inexact else MatchKind.PERFECT
+
+    @property
+    def score(self) -> Score:
+        """The rank that won."""
+        assert self.chosen.score is not None
+        return self.chosen.score
+
+    @property
+    def casts(self) -> tuple[Cast, ...]:
+        """The casts to make before the function is called."""
+        return self.chosen.casts
+
+    @property
+    def bindings(self) -> dict[str, torch.dtype]:
+        """The dtype that each type variable takes."""
+        return dict(self.chosen.bindings)
+
+    @property
+    def candidates(self) -> tuple[Candidate, ...]:
+        """All candidates: the chosen one, those that it outranks, then the rejected ones."""
+        viable = self.ranking.viable[len(self.declined) :]
+        return (*viable, *self.declined, *self.ranking.rejected)
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        """What there is to say about the match; usually nothing."""
+        if not self.is_found:
+            return (self.ranking.refusal(self._place, self.declined),)
+        call, chosen = self.ranking.call, self.chosen
+        found = messages.of_crashes(call, self._place, self.declined)
+        found += messages.of_choice(call, self._place, chosen, self.ranking.rival(chosen))
+        if chosen.casts:
+            found.append(messages.of_casts(call, self._place, chosen.casts))
+        return tuple(found)
+
+    def in_order(self, examples: Callable[[], list[Any]]) -> Iterator[Candidate]:
+        """Yield the chosen candidate, and then those to fall back on if it fails its proof.
+
+        A candidate whose predicate crashes comes too, without a score.
+        """
+        if not self.is_found:
+            return
+        yield self.chosen
+        # Where a supplement applies, the function that it mends is wrong, however it traces.
+        is_mended = self.chosen.overload.precedence is Precedence.SUPPLEMENT
+        for candidate in self.ranking.judged(examples, len(self.declined) + 1):
+            precedence = candidate.overload.precedence
+            if candidate.has_crashed:
+                yield candidate
+            elif candidate.score and not (is_mended and precedence is Precedence.TORCHLIB):
+                is_mended |= precedence is Precedence.SUPPLEMENT
+                yield candidate
+
+    def is_about_its_node(self) -> bool:
+        """Say whether a diagnostic needs the node's location. A tie is about the registry."""
+        chosen = self.chosen
+        stands_in = chosen.overload.operator != self.ranking.call.operator.name
+        return bool(chosen.casts or chosen.unknowns or stands_in)
+
+    def is_plain(self) -> bool:
+        """Say, without building them, that there are no diagnostics."""
+        if not self.is_found or any(candidate.has_crashed for candidate in self.declined):
+            return False
+        return not (self.is_about_its_node() or self.ranking.rival(self.chosen))
+
+    def at(self, place: LazyLocation) -> "Match":
+        """Return the same match for another node."""
+        return Match(self.ranking, self.declined, place)
+
+    def __repr__(self) -> str:
+        if not self.is_found:
+            return f"<no match for {self.operator}>"
+        return f"<{self.kind} match for {self.operator}: {self.chosen}>"
