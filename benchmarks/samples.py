@@ -1,22 +1,24 @@
-"""Samples from PyTorch's OpInfo database, and the verdict on one export of one sample."""
+"""Samples from PyTorch's OpInfo database: one call of one operator, as a model."""
 
 import functools
 import random
+import sys
 
-import onnx
 import torch
 from torch.utils import _pytree
 
 from dispatch import dtypes
 from dispatch.exporting import comparison
-from dispatch.targets import runtime
 
 DTYPES = "float32 float64 float16 bfloat16 int64 int32 int16 int8 uint8 bool".split()
 
-RANDOM_OR_UNINITIALISED = """
+# The only operators that are not swept: their results have no value to compare.
+UNINITIALISED = """
+    empty empty_like empty_permuted empty_strided new_empty new_empty_strided resize_ resize_as_
+""".split()
+RANDOM = """
     bernoulli cauchy exponential geometric log_normal multinomial normal uniform rand_like randint
-    randint_like randn randn_like empty empty_like empty_permuted empty_strided new_empty
-    new_empty_strided resize_ resize_as_ nn.functional.dropout nn.functional.dropout2d
+    randint_like randn randn_like nn.functional.dropout nn.functional.dropout2d
     nn.functional.dropout3d nn.functional.alpha_dropout nn.functional.feature_alpha_dropout
     nn.functional.rrelu nn.functional.fractional_max_pool2d nn.functional.fractional_max_pool3d
 """.split()
@@ -33,7 +35,9 @@ FACTORISATIONS = """
 # PyTorch does not say which of several equal elements these return the index of. The value is the
 # position of `dim` among the arguments.
 FREE_AMONG_TIES = {"sort": 1, "argsort": 1, "mode": 1, "topk": 2, "kthvalue": 2}
-FAMILIES_LEFT_OUT = ("sparse.", "to_sparse", "special.", "masked.", "signal.")
+# The family of everything that the first release swept.
+CORE = "core"
+FAMILIES = (CORE, "factorisations", "special", "masked", "signal", "sparse", "random")
 
 
 @functools.cache
@@ -41,12 +45,22 @@ def operators():
     """Return the swept OpInfo entries by their full name."""
     from torch.testing._internal.common_methods_invocations import op_db
 
-    left_out = {*RANDOM_OR_UNINITIALISED, *FACTORISATIONS}
-    return {
-        info.full_name: info
-        for info in op_db
-        if info.name not in left_out and not info.name.startswith(FAMILIES_LEFT_OUT)
-    }
+    # OpInfo reseeds the generator around random calls, which no model does.
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torch.testing._internal") and "wrapper_set_seed" in vars(module):
+            module.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
+    return {info.full_name: info for info in op_db if info.name not in UNINITIALISED}
+
+
+def family(name):
+    """Return which of FAMILIES an operator belongs to."""
+    plain = operators()[name].name
+    if plain in RANDOM:
+        return "random"
+    if plain in FACTORISATIONS:
+        return "factorisations"
+    prefix = plain.removeprefix("to_").partition(".")[0]
+    return prefix if prefix in FAMILIES else CORE
 
 
 def cases(dtype_names=DTYPES):
@@ -59,39 +73,49 @@ def cases(dtype_names=DTYPES):
     ]
 
 
+def dense(tensor):
+    """Return the dense tensor that stands for a sparse one among a model's inputs and outputs."""
+    return tensor if tensor.layout == torch.strided else tensor.to_dense()
+
+
 class Sample(torch.nn.Module):
     """One call of one operator, with each tensor in it as an input of the model."""
 
-    def __init__(self, function, args, kwargs):
+    def __init__(self, function, args, kwargs, name=""):
         super().__init__()
         leaves, structure = _pytree.tree_flatten((args, kwargs))
         self.inputs = tuple(leaf.detach().clone() for leaf in leaves if torch.is_tensor(leaf))
 
-        def call(tensors):
-            filled = [next(tensors) if torch.is_tensor(leaf) else leaf for leaf in leaves]
-            args, kwargs = _pytree.tree_unflatten(filled, structure)
-            return function(*args, **kwargs)
+        def arguments(tensors):
+            rest = iter(tensors)
+            filled = [next(rest) if torch.is_tensor(leaf) else leaf for leaf in leaves]
+            return _pytree.tree_unflatten(filled, structure)
 
-        self.call = call
+        self.function, self.arguments, self.name = function, arguments, name
+        self.is_random = False
         self.tie_dimension = None
 
     def forward(self, *tensors):
-        return self.call(iter(tensors))
+        args, kwargs = self.arguments(tensors)
+        return self.function(*args, **kwargs)
 
-    def eager(self, seed):
-        torch.manual_seed(seed)
-        return comparison.flatten(self(*(tensor.clone() for tensor in self.inputs)))
+    def eager(self, seed=None, inputs=None):
+        """Return eager's results as a flat list, by default for the sample's own inputs."""
+        if seed is not None:
+            torch.default_generator.manual_seed(seed)
+        result = self(*(tensor.clone() for tensor in inputs or self.inputs))
+        return comparison.flatten(_pytree.tree_map_only(torch.Tensor, dense, result))
 
 
 def _drops_out(name, sample):
-    """OpInfo seeds these calls itself, so running them twice would not show their randomness."""
+    """A small sample of attention may drop the same elements twice, and so seem fixed."""
     if name == "nn.functional.multi_head_attention_forward":
         return sample.args[9] > 0 and sample.kwargs.get("training", True)
     return sample.kwargs.get("dropout_p")
 
 
 def usable(name, dtype, seed):
-    """Yield each sample that has a fixed result, with eager's, in the seed's order."""
+    """Yield each sample that can be judged, with eager's results, in the seed's order."""
     info = operators()[name]
     torch.manual_seed(seed)
     samples = list(info.sample_inputs("cpu", dtypes.named(dtype), set_seed=False))
@@ -101,50 +125,22 @@ def usable(name, dtype, seed):
         # A torch.Size would come back from the pytree as something else.
         args = [tuple(item) if isinstance(item, torch.Size) else item for item in args]
         try:
-            model = Sample(info.op, args, sample.kwargs).eval()
+            model = Sample(info.op, args, sample.kwargs, name).eval()
             expected = model.eager(0)
         except Exception:
             continue
         if name in FREE_AMONG_TIES and not sample.kwargs.get("stable"):
             given = args[FREE_AMONG_TIES[name] :]
             model.tie_dimension = sample.kwargs.get("dim", given[0] if given else -1)
-        is_random = _drops_out(name, sample) or comparison.difference(model.eager(1), expected)
-        if expected and not is_random:
+        model.is_random = family(name) == "random"
+        varies = _drops_out(name, sample) or comparison.difference(model.eager(1), expected)
+        if expected and (not varies or family(name) in ("random", "factorisations")):
             yield model, expected
 
 
-def pick(name, dtype, seed):
-    """Return the seed's sample and eager's results, or None if no sample has a fixed result."""
-    return next(usable(name, dtype, seed), None)
-
-
-def _differs_only_among_ties(model, actual, expected):
-    dim, source = model.tie_dimension, model.inputs[0]
-    if dim is None or actual[-1].shape != expected[-1].shape:
-        return False
-    ours, eager = (
-        item[-1] if item[-1].ndim == source.ndim else item[-1].unsqueeze(dim)
-        for item in (actual, expected)
-    )
-    is_distinct = ours.sort(dim).values.diff(dim=dim).all()
-    picked = [*actual[:-1], source.gather(dim, ours)], [*expected[:-1], source.gather(dim, eager)]
-    return is_distinct and not comparison.difference(*picked)
-
-
-def judge(export, model, expected):
-    """Return ("right" | "refused" | "broken", detail) for one exporter on one sample."""
-    try:
-        proto = export(model, tuple(tensor.clone() for tensor in model.inputs)).model_proto
-    except Exception as error:
-        return "refused", str(error)[:1500]
-    try:
-        onnx.checker.check_model(proto, full_check=True)
-        names = [value.name for value in proto.graph.input]
-        session = runtime.Session(proto.SerializeToString(), threads=1)
-        actual = session(dict(zip(names, model.inputs, strict=True)))
-    except Exception as error:
-        return "broken", str(error)[:400]
-    found = comparison.difference(actual, expected)
-    if found and _differs_only_among_ties(model, actual, expected):
-        return "right", "ties"
-    return ("broken", found) if found else ("right", "")
+def pick(name, dtype, seed, finite=False):
+    """Return the seed's sample and eager's results, or None if no sample can be judged."""
+    for model, expected in usable(name, dtype, seed):
+        if not finite or all(dense(tensor).isfinite().all() for tensor in model.inputs):
+            return model, expected
+    return None

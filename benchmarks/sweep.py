@@ -1,6 +1,7 @@
-"""Runs one exporter over the samples in worker processes, and keeps each verdict in a file."""
+"""Judges samples in worker processes, and keeps each verdict in a file."""
 
-import functools
+import contextlib
+import gc
 import json
 import logging
 import multiprocessing
@@ -11,77 +12,77 @@ import warnings
 
 import torch
 
-from benchmarks import samples
+from benchmarks import judging, samples
 
 SECONDS_PER_CASE = 120
 
 
-@functools.cache
-def _torch_registry():
-    from torch.onnx._internal.exporter import _registration
-
-    return _registration.ONNXRegistry.from_torchlib(20)
-
-
-def export_with_torch(model, inputs):
-    """Do what torch.onnx.export does, without building its registry for each sample."""
-    from torch.onnx._internal.exporter import _core
-
-    return _core.export(model, inputs, registry=_torch_registry(), opset_version=20, verbose=False)
-
-
-def export_with_dispatch(model, inputs):
-    import dispatch
-
-    return dispatch.export(model, inputs, target="onnxruntime")
-
-
-EXPORTERS = {"torch": export_with_torch, "dispatch": export_with_dispatch}
-
-
-def _work(connection, exporter, seed):
+def _work(connection, setting):
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
-    torch.set_num_threads(1)
     # Failed captures print whole graphs.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     while case := connection.recv():
         signal.alarm(SECONDS_PER_CASE)
-        picked = samples.pick(*case, seed)
-        connection.send(samples.judge(EXPORTERS[exporter], *picked) if picked else ("skipped", ""))
+        try:
+            verdict = judging.judge_case(setting, *case)
+        except Exception as error:
+            # What cannot be judged must not count as right.
+            verdict = judging.FAILS_LATE, f"judge: {error!r:.400}"
+        connection.send(verdict)
+
+
+def _warm_up(setting):
+    """Import and build everything once, so that a worker starts at no cost."""
+    torch.set_num_threads(1)
+    with contextlib.suppress(Exception):
+        setting.export(samples.Sample(torch.sin, [torch.ones(2)], {}).eval())
+    gc.freeze()
 
 
 def read(path):
-    """Return {(operator, dtype): (verdict, detail)} from a results file, if there is one."""
+    """Return {(operator, dtype): (verdict, detail)} from a results file. Later lines count."""
     rows = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
     return {(name, dtype): (verdict, detail) for name, dtype, verdict, detail in rows}
 
 
-def run(exporter, cases, seed, path, workers):
-    """Judge the cases that `path` lacks. A worker that dies counts as a broken model."""
+def forget(path, cases):
+    """Take cases out of a results file, so that they are judged again."""
+    unwanted = set(cases)
+    rows = [[*case, *found] for case, found in read(path).items() if case not in unwanted]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def run(setting, cases, path, workers):
+    """Judge the cases that `path` lacks. A worker that dies counts as a model that fails late."""
     done = read(path)
     waiting = [case for case in reversed(cases) if case not in done]
     context = multiprocessing.get_context("fork")
-    busy = {}
+    busy, processes = {}, []
 
     def assign(connection=None):
         if connection is None:
             connection, theirs = context.Pipe()
-            context.Process(target=_work, args=(theirs, exporter, seed), daemon=True).start()
+            processes.append(context.Process(target=_work, args=(theirs, setting)))
+            processes[-1].start()
             theirs.close()
         busy[connection] = waiting.pop()
         connection.send(busy[connection])
 
-    for _ in range(min(workers, len(waiting))):
-        assign()
-    with path.open("a") as results:
+    if waiting:
+        _warm_up(setting)
+    with path.open("a") as results, contextlib.ExitStack() as stack:
+        stack.callback(lambda: [process.kill() for process in processes])
+        for _ in range(min(workers, len(waiting))):
+            assign()
         while busy:
             for connection in multiprocessing.connection.wait(busy):
                 case = busy.pop(connection)
                 try:
                     verdict = connection.recv()
                 except EOFError:
-                    verdict, connection = ("broken", "native crash or time-out"), None
+                    verdict, connection = (judging.FAILS_LATE, "crash or time-out"), None
                 print(json.dumps([*case, *verdict]), file=results, flush=True)
                 if waiting:
                     assign(connection)

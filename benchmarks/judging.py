@@ -1,0 +1,220 @@
+"""The verdict on one export of one sample."""
+
+import dataclasses
+import functools
+import importlib
+
+import onnx
+import onnx_ir as ir
+import torch
+
+import dispatch
+from benchmarks import resizing, samples
+from dispatch import dtypes
+from dispatch.exporting import comparison
+from dispatch.targets import runtime
+
+RIGHT, REFUSED, ANNOUNCED, FAILS_LATE, WRONG = VERDICTS = (
+    "right",
+    "refused",
+    "announced",
+    "fails late",
+    "wrong",
+)
+DISAGREES = "check disagrees"
+TORCHS_OLDEST_OPSET, TORCHS_DEFAULT_OPSET = 18, 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """How each sample is exported and run. `options` are boolean keywords of `export`."""
+
+    exporter: str = "dispatch"
+    seed: int = 0
+    target: str = "onnxruntime"
+    opset: int | None = None
+    options: tuple[str, ...] = ()
+    resized: bool = False
+    agreement: bool = False
+
+    @property
+    def name(self):
+        """A file name that differs between settings."""
+        parts = [self.exporter, str(self.seed), *sorted(self.options)]
+        parts += [self.target.replace("/", "_")] * (self.target != "onnxruntime")
+        parts += [f"opset{self.opset}"] * bool(self.opset)
+        return "-".join(parts + ["resized"] * self.resized + ["agreement"] * self.agreement)
+
+    def keywords(self, model):
+        shapes = resizing.every_size_dynamic(model.inputs) if self.resized else None
+        common = {"target": self.target, "opset_version": self.opset, "dynamic_shapes": shapes}
+        return common | dict.fromkeys(self.options, True)
+
+    def export(self, model, **more):
+        inputs, keywords = _copies(model.inputs), self.keywords(model)
+        if self.exporter == "torch":
+            return _export_with_torch(model, inputs, self.opset, keywords["dynamic_shapes"])
+        return dispatch.export(model, inputs, **keywords | more)
+
+    def load(self, proto):
+        """Return a function from a list of tensors to the model's results."""
+        names, data = [value.name for value in proto.graph.input], proto.SerializeToString()
+        if self.target == "openvino":
+            session = functools.partial(_run_on_openvino, data)
+        else:
+            session = runtime.Session(data, threads=1)
+        return lambda inputs: session(dict(zip(names, map(samples.dense, inputs), strict=True)))
+
+
+def _copies(tensors):
+    return tuple(tensor.clone() for tensor in tensors)
+
+
+@functools.cache
+def _torch_registry(opset):
+    from torch.onnx._internal.exporter import _registration
+
+    return _registration.ONNXRegistry.from_torchlib(opset)
+
+
+def _export_with_torch(model, inputs, opset, shapes):
+    """Do what torch.onnx.export does, without building its registry for each sample."""
+    from torch.onnx._internal.exporter import _core
+
+    opset = opset or TORCHS_DEFAULT_OPSET
+    keywords = {"opset_version": opset, "dynamic_shapes": shapes, "verbose": False}
+    registry = _torch_registry(max(opset, TORCHS_OLDEST_OPSET))
+    return _core.export(model, inputs, registry=registry, **keywords)
+
+
+def _run_on_openvino(data, feeds):
+    from dispatch.targets import openvino
+
+    arrays = {name: _to_array(runtime.as_real(tensor)) for name, tensor in feeds.items()}
+    return [_to_tensor(array) for array in openvino.run(data, arrays)]
+
+
+def _to_array(tensor):
+    """NumPy's own types lack bfloat16, so bytes are copied."""
+    data = tensor.contiguous().flatten().clone().view(torch.uint8).numpy()
+    return data.view(ir.DataType(dtypes.TO_ONNX[tensor.dtype]).numpy()).reshape(tensor.shape)
+
+
+def _to_tensor(array):
+    dtype = dtypes.FROM_ONNX[ir.DataType.from_numpy(array.dtype)]
+    if not array.size:
+        return torch.empty(array.shape, dtype=dtype)
+    return torch.frombuffer(bytearray(array.tobytes()), dtype=dtype).reshape(array.shape)
+
+
+def _differs_only_among_ties(dim, source, actual, expected):
+    if dim is None:
+        return False
+    ours, eager = (
+        item[-1] if item[-1].ndim == source.ndim else item[-1].unsqueeze(dim)
+        for item in (actual, expected)
+    )
+    if ours.min() < 0 or ours.max() >= (source.shape[dim] if source.ndim else 1):
+        return False
+    is_distinct = not ours.ndim or ours.sort(dim).values.diff(dim=dim).all()
+    picked = [*actual[:-1], source.gather(dim, ours)], [*expected[:-1], source.gather(dim, eager)]
+    return is_distinct and not comparison.difference(*picked)
+
+
+def _optional(name):
+    try:
+        return importlib.import_module(f"benchmarks.{name}")
+    except ModuleNotFoundError:
+        return None
+
+
+def _compare(model, run, inputs, expected):
+    try:
+        actual = run(inputs)
+    except Exception as error:
+        return FAILS_LATE, f"run: {str(error)[:400]}"
+    blanks = ([torch.zeros_like(item) for item in each] for each in (actual, expected))
+    if found := comparison.difference(*blanks):
+        return WRONG, found
+    found = comparison.difference(actual, expected)
+    call = model.name, *model.arguments(inputs)
+    factorisations, distributions = _optional("factorisations"), _optional("distributions")
+    if model.is_random and distributions:
+        draws = (lambda: run(inputs)), (lambda: model.eager(inputs=inputs))
+        found = distributions.difference(*call, *draws)
+    elif found and factorisations and model.name in factorisations.JUDGED:
+        found = factorisations.difference(*call, actual, expected)
+    elif found and inputs:
+        if _differs_only_among_ties(model.tie_dimension, inputs[0], actual, expected):
+            return RIGHT, "ties"
+    return (WRONG, found) if found else (RIGHT, "")
+
+
+def _is_announced(setting, model, program, inputs):
+    """A warning about sizes covers the inputs if its condition, put in the graph, stops them."""
+    if setting.exporter != "dispatch" or not any(
+        each.level == "warning" and each.name != "size-not-dynamic"
+        for each in program.report.diagnostics
+    ):
+        return False
+    try:
+        guarded = setting.export(model, guard_sizes=True).model_proto
+        run = setting.load(guarded)
+        run(model.inputs)
+    except Exception:
+        return False
+    try:
+        run(inputs)
+    except Exception as error:
+        # The failure must be a guard's, and not the one that is being judged.
+        plain = _compare(model, setting.load(program.model_proto), inputs, [])
+        return plain[1] != f"run: {str(error)[:400]}"
+    return False
+
+
+def _judge_program(setting, model, program, expected):
+    stage = "checker"
+    try:
+        proto = program.model_proto
+        onnx.checker.check_model(proto, full_check=True)
+        opset = next(entry.version for entry in proto.opset_import if not entry.domain)
+        if setting.opset not in (None, opset):
+            return FAILS_LATE, f"opset: {opset} where {setting.opset} was asked for"
+        stage = "load"
+        run = setting.load(proto)
+    except Exception as error:
+        return FAILS_LATE, f"{stage}: {str(error)[:400]}"
+    outcome = _compare(model, run, model.inputs, expected)
+    if outcome[0] != RIGHT or not setting.resized:
+        return outcome
+    outcome = RIGHT, "no other size"
+    for inputs, results in resizing.variants(model, proto.graph):
+        verdict, detail = _compare(model, run, inputs, results)
+        if verdict == RIGHT:
+            outcome = outcome if outcome[0] == ANNOUNCED else (RIGHT, detail)
+            continue
+        detail += f" at sizes {[list(tensor.shape) for tensor in inputs]}"
+        if not _is_announced(setting, model, program, inputs):
+            return verdict, detail
+        outcome = ANNOUNCED, detail
+    return outcome
+
+
+def judge(setting, model, expected):
+    """Return (one of VERDICTS, detail) for one sample."""
+    program = None
+    try:
+        program = setting.export(model)
+    except Exception as error:
+        outcome = REFUSED, f"{type(error).__name__}: {str(error)[:1500]}"
+    if setting.agreement and setting.exporter == "dispatch":
+        report = dispatch.check(model, _copies(model.inputs), **setting.keywords(model))
+        if report.ok != (program is not None):
+            return WRONG, f"{DISAGREES}: ok is {report.ok}"
+    return outcome if program is None else _judge_program(setting, model, program, expected)
+
+
+def judge_case(setting, name, dtype):
+    """Return the verdict on the sample that the setting's seed picks, or "skipped"."""
+    picked = samples.pick(name, dtype, setting.seed, finite="assume_finite" in setting.options)
+    return judge(setting, *picked) if picked else ("skipped", "")
