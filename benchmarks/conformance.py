@@ -104,6 +104,7 @@ def parse(words=None):
     add("--agreement", **flag, help="require that check passes exactly when export returns")
     add("--fresh", **flag, help="judge the chosen cases again")
     add("--retry", **flag, help="judge again those of them that were not right")
+    add("--results", type=pathlib.Path, default=RESULTS, metavar="FOLDER")
     add("--workers", type=int, default=os.cpu_count())
     add("--width", type=int, default=140, help="how much of each reason to print")
     arguments = parser.parse_args(words)
@@ -124,7 +125,7 @@ def results_of(exporter, cases, arguments):
         arguments.resized,
         arguments.agreement and is_ours,
     )
-    path = RESULTS / f"{setting.name}.jsonl"
+    path = arguments.results / f"{setting.name}.jsonl"
     if arguments.fresh or arguments.retry:
         right = {case for case, (verdict, _) in sweep.read(path).items() if verdict == RIGHT}
         sweep.forget(path, [case for case in cases if arguments.fresh or case not in right])
@@ -135,7 +136,7 @@ def main(words=None):
     """Print the tables, and return whether our exporter meets its goals."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     arguments = parse(words)
-    RESULTS.mkdir(exist_ok=True)
+    arguments.results.mkdir(parents=True, exist_ok=True)
     cases = [
         case
         for case in samples.cases(arguments.dtypes)

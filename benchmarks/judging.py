@@ -9,7 +9,7 @@ import onnx_ir as ir
 import torch
 
 import dispatch
-from benchmarks import resizing, samples
+from benchmarks import distributions, resizing, samples
 from dispatch import dtypes
 from dispatch.exporting import comparison
 from dispatch.targets import runtime
@@ -138,10 +138,10 @@ def _compare(model, run, inputs, expected):
         return WRONG, found
     found = comparison.difference(actual, expected)
     call = model.name, *model.arguments(inputs)
-    factorisations, distributions = _optional("factorisations"), _optional("distributions")
-    if model.is_random and distributions:
+    factorisations = _optional("factorisations")
+    if model.is_random:
         draws = (lambda: run(inputs)), (lambda: model.eager(inputs=inputs))
-        found = distributions.difference(*call, *draws)
+        found = distributions.difference(*draws)
     elif found and factorisations and model.name in factorisations.JUDGED:
         found = factorisations.difference(*call, actual, expected)
     elif found and inputs:
