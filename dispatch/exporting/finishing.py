@@ -6,10 +6,11 @@ from onnxscript import version_converter
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
-from dispatch.exporting import audit, cast_sharing, optimising
+from dispatch.exporting import audit
 from dispatch.exporting.options import Options
 from dispatch.graph.inference import InvalidNodeError
 from dispatch.graph.schemas import SOURCE_OPSET
+from dispatch.optimising import cast_sharing, optimiser, pruning
 from dispatch.proof.legality import NEWEST_OPSET, Judge
 from dispatch.targets.specification import CONVERTED, schema_of
 
@@ -23,10 +24,10 @@ def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
         return [Diagnostic(rules.ASSEMBLY_FAILED, "the model returns no tensor")]
     _raise_opset(model, options.judge.opset)
     cast_sharing.share(model)
-    common.RemoveUnusedNodesPass()(model)
+    pruning.prune(model)
     if optimise:
         try:
-            optimising.optimise(model)
+            optimiser.optimise(model)
         except Exception as error:
             notes = (describe_exception(error.__cause__ or error),)
             found.append(Diagnostic(rules.OPTIMISER_FAILED, "the optimiser stopped", notes=notes))

@@ -1,29 +1,29 @@
 """Lets neighbouring floating-point repairs share their casts.
 
 A repaired call ends with a cast back to the model's dtype, and the next one starts by undoing it.
-Leaving out both skips one rounding. Only casts made by repair are touched.
+Leaving out both skips one rounding. Only casts made by repair are touched, and only where no
+later node turns on that rounding.
 """
 
 import onnx_ir as ir
 
 from dispatch.graph.builder import REPAIR_CAST
+from dispatch.optimising import reading, sensitivity
 
 # These move elements without reading them, so a cast commutes with them.
 _MOVING = frozenset(
     """Reshape Transpose Squeeze Unsqueeze Flatten Slice Split Concat Expand Identity Tile
     Gather""".split()
 )
-# A last bit changes the answer of these by more than rounding.
-_DISCONTINUOUS = frozenset(
-    """Equal Less LessOrEqual Greater GreaterOrEqual Floor Ceil Round Mod Sign IsInf ArgMax ArgMin
-    TopK Unique NonZero""".split()
-)
-_LOOKAHEAD = 3
 
 
 def share(model: ir.Model) -> None:
     """Remove the pairs of casts between repairs. The dead ones are left for a later pass."""
-    for node in list(ir.traversal.RecursiveGraphIterator(model.graph)):
+    nodes = list(reading.all_nodes(model.graph))
+    if not any(REPAIR_CAST in node.meta for node in nodes):
+        return
+    sensitive = sensitivity.sensitive_values(model.graph)
+    for node in nodes:
         if node.domain:
             continue
         if node.op_type in _MOVING:
@@ -33,7 +33,7 @@ def share(model: ir.Model) -> None:
         elif REPAIR_CAST in node.meta and (source := _before_repair(node.inputs[0])):
             (result,) = node.outputs
             if source.dtype is result.dtype and not result.is_graph_output():
-                if not _decides(result, _LOOKAHEAD):
+                if result not in sensitive:
                     result.replace_all_uses_with(source)
 
 
@@ -69,14 +69,3 @@ def _sink(node: ir.Node) -> None:
         node.graph.insert_after(node, cast)
         for user, position in uses:
             user.replace_input_with(position, result)
-
-
-def _decides(value: ir.Value, depth: int) -> bool:
-    for user in value.consumers():
-        result = user.outputs[0]
-        if user.op_type == "Cast":
-            if result.dtype and not result.dtype.is_floating_point():
-                return True
-        elif user.op_type in _DISCONTINUOUS or (depth and _decides(result, depth - 1)):
-            return True
-    return False

@@ -1,0 +1,1 @@
+"""Exact rewrites of a finished ONNX graph, at any opset."""
