@@ -73,15 +73,15 @@ def test_a_value_is_rounded_before_it_is_compared():
 
 
 def test_the_finished_graph_is_audited(monkeypatch):
-    from dispatch.exporting import optimising
+    from dispatch.optimising import optimiser
 
-    def sabotage(model):
+    def sabotage(model, *_):
         model.graph[0].op_type = "Erf"
 
-    monkeypatch.setattr(optimising, "optimise", sabotage)
+    monkeypatch.setattr(optimiser, "optimise", sabotage)
     assert codes(refusal(torch.tanh, tensor(torch.float64))) == ["AD301"]
     monkeypatch.setattr(
-        optimising, "optimise", lambda model: setattr(model.graph[0], "op_type", "Relu")
+        optimiser, "optimise", lambda model, *_: setattr(model.graph[0], "op_type", "Relu")
     )
     program = dispatch.export(torch.abs, (tensor(torch.int16),), target="onnxruntime")
     assert codes(program) == ["AD202"]
