@@ -164,7 +164,8 @@ def _redirect(old: ir.Value, new: ir.Value) -> None:
         new.type = new.type or old.type
         refine(new, reading.sizes_of(old))
     if old.is_graph_output():
-        new.name, new.shape = old.name, new.shape if old.shape is None else old.shape
+        refine(old, reading.sizes_of(new))
+        new.name, new.shape = old.name, old.shape
         new.metadata_props.update(old.metadata_props)
         new.meta.update(old.meta)
     old.replace_all_uses_with(new, replace_graph_outputs=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from dispatch.optimising import half_rounding, pruning, reading
+from dispatch.optimising import half_rounding, pruning, reading, sizes
 from dispatch.optimising.editing import Editor, IsLegal
 from dispatch.optimising.reading import constant, made_by, operand, optional, sizes_of
 
@@ -27,6 +27,9 @@ def step_round(model: ir.Model, is_legal: IsLegal | None = None, *, on_cpu: bool
         on_cpu: Whether the model may run on the CPU provider, which computes float16 in float32.
     """
     editor = Editor(model, is_legal)
+    for node in reading.all_nodes(model.graph):
+        if not node.domain and any(value.type is None for value in node.outputs):
+            sizes.infer(editor, node)
     if on_cpu:
         half_rounding.keep(editor)
     for node in list(reading.all_nodes(model.graph)):

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from dispatch.graph import inference
-from dispatch.graph.values import parse_type
+from dispatch.graph.values import Value, parse_type
 from dispatch.optimising import evaluation
 from dispatch.optimising.editing import Editor, refine
 from dispatch.optimising.reading import (
@@ -94,7 +94,9 @@ def infer(editor: Editor, node: ir.Node) -> None:
         return
     try:
         key = "", node.op_type, editor.opset
-        typings = inference.infer(key, node.inputs, node.attributes, len(node.outputs))
+        typings = inference.infer(
+            key, list(map(_readable, node.inputs)), node.attributes, len(node.outputs)
+        )
     except inference.InvalidNodeError:
         # The node may be in a branch that is never taken. The audit has the last word.
         return
@@ -103,6 +105,15 @@ def infer(editor: Editor, node: ir.Node) -> None:
             value.type = parse_type(kind)
         refine(value, shape)
     refine(node.outputs[0], _from_contents(editor, node))
+
+
+def _readable(value: ir.Value | None) -> ir.Value | None:
+    """Inference sees the contents only of our own kind of value."""
+    if value is None or type(value) is Value or value.dtype is not ir.DataType.INT64:
+        return value
+    twin = Value(type=value.type, shape=value.shape)
+    twin.array = constant(value)
+    return twin
 
 
 def _is_whole(shape: Sizes | None) -> bool:
