@@ -33,8 +33,10 @@ _PATHS = {
     "detect_fake_mode": "torch._guards:detect_fake_mode",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "get_proxy_mode": "torch.fx.experimental.proxy_tensor:get_proxy_mode",
+    "lazy_graph_modules": "torch.fx._lazy_graph_module:_use_lazy_graph_module",
     "make_fx": "torch.fx.experimental.proxy_tensor:make_fx",
     "real_tensors": "torch.utils._python_dispatch:_disable_current_modes",
+    "without_torch_function": "torch._C:DisableTorchFunction",
     # Symbolic sizes.
     "DataDependentError": f"{_SYMBOLIC}:GuardOnDataDependentSymNode",
     "Mod": "torch.utils._sympy.functions:Mod",
@@ -110,9 +112,9 @@ def set_call(node: torch.fx.Node, target: Any, args: Any, kwargs: Any) -> None:
     node.target, node._args, node._kwargs = target, args, kwargs
 
 
-def set_graph_module(program: torch.export.ExportedProgram, module: torch.fx.GraphModule) -> None:
-    """Give a program another graph with the same inputs and outputs."""
-    program._graph_module = module
+def set_graph(program: Any, module: torch.fx.GraphModule, signature: Any) -> None:
+    """Give a program another graph, and the signature that names its inputs and outputs."""
+    program._graph_module, program._graph_signature = module, signature
 
 
 def set_frame_filter(tracer: Any, keep: Callable[..., Any]) -> None:

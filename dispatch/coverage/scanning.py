@@ -7,8 +7,6 @@ import pathlib
 from collections.abc import Iterable
 from typing import Any
 
-import torch
-
 from dispatch.coverage import logs
 from dispatch.coverage.literals import TensorSpec
 from dispatch.coverage.logs import BadLine, LoggedCall
@@ -133,14 +131,4 @@ def _functional(name: str) -> Operator | None:
         operator = operators.identify(name)
     except DispatchError:
         return None
-    if operator.slots is None:
-        return None
-    namespace, _, family = operator.family.partition("::")
-    packet = getattr(getattr(torch.ops, namespace), family.removesuffix("_"), None)
-    if family.endswith("_") and packet is not None:
-        types = [slot.type for slot in operator.slots]
-        for overload in packet.overloads():
-            twin = operators.identify(getattr(packet, overload))
-            if [slot.type for slot in twin.slots or ()] == types:
-                return twin
-    return operator
+    return None if operator.slots is None else operators.functional_form(operator)

@@ -1,4 +1,4 @@
-"""Has torch make a program functional, decomposing the operators that nothing is registered for."""
+"""Makes a program functional, decomposing the operators that nothing is registered for."""
 
 import contextlib
 import copy
@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
-from dispatch.exporting import capture
+from dispatch.exporting import capture, splicing
 from dispatch.matching.registry import Snapshot
 
 _AUTOCAST = torch.ops.higher_order.wrap_with_autocast
@@ -19,7 +19,6 @@ _AUTOCAST = torch.ops.higher_order.wrap_with_autocast
 
 def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
     """Return a new program. Raises a DispatchError that has torch's exception as its cause."""
-    program = _with_autocast_spelled_out(program)
     foreign = frozenset(
         node.target
         for module in graph_modules(program)
@@ -31,7 +30,10 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
         for name, overload, function in _decompositions(foreign)
         if not ((name in snapshot.builtin or name in snapshot.custom) and snapshot.has(name))
     }
-    composite = {overload: table[overload] for overload in table if overload._can_decompose()}
+    with contextlib.suppress(NotImplementedError):
+        return splicing.splice(program, table)
+    program = _with_autocast_spelled_out(program)
+    composite = {item: table[item] for item in table if torch_internals.is_composite(item)}
     first: Exception | None = None
     # In grad mode, attention's fake strides can differ between capture and decomposition. And an
     # operator whose decomposition fails here is better reported at its own node, with all others.
@@ -70,7 +72,7 @@ def _with_autocast_spelled_out(program: ExportedProgram) -> ExportedProgram:
     if not any(_mixed_einsums(module) for module in graph_modules(program)):
         return program
     program = copy.copy(program)
-    program._graph_module = copy.deepcopy(program.graph_module)
+    torch_internals.set_graph(program, copy.deepcopy(program.graph_module), program.graph_signature)
     for module in graph_modules(program):
         for einsum in _mixed_einsums(module):
             graph, dtype = einsum.graph, einsum.meta["val"].dtype

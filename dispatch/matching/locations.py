@@ -11,6 +11,9 @@ from torch.fx import Node
 
 from dispatch.diagnostics.record import Diagnostic, Location
 
+# The key in the `meta` of a decomposition's node for the operator that the user called.
+WRITTEN_OPERATOR = "dispatch.written_operator"
+
 _FRAME = re.compile(r'File "([^\n]+)", line (\d+)[^\n]*(?:\n {4}([^\n]*))?')
 _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__))
@@ -37,12 +40,19 @@ class LazyLocation(NamedTuple):
     modules: Any = None
     stack_trace: str | None = None
     sources: Any = None
+    written: str | None = None
 
     @classmethod
     def of(cls, node: Node) -> "LazyLocation":
         """Take the metadata that torch.export left."""
         get = node.meta.get
-        fields = node.name, get("nn_module_stack"), get("stack_trace"), get("from_node")
+        fields = (
+            node.name,
+            get("nn_module_stack"),
+            get("stack_trace"),
+            get("from_node"),
+            get(WRITTEN_OPERATOR),
+        )
         return tuple.__new__(cls, fields)
 
     def attach(self, diagnostic: Diagnostic) -> Diagnostic:
@@ -52,10 +62,10 @@ class LazyLocation(NamedTuple):
     def location(self) -> Location:
         """Point at the innermost frame that the user wrote."""
         module = (next(reversed(self.modules.values()))[0] if self.modules else None) or None
-        written, target, sources = None, "", self.sources
+        written, target, sources = self.written, "", self.sources
         while sources:
             target, sources = sources[0].target, sources[0].from_node
-        if re.fullmatch(r"\w+\.\w+\.\w+", target):
+        if not written and re.fullmatch(r"\w+\.\w+\.\w+", target):
             written = target.replace(".", "::", 1).removesuffix(".default")
         fields = {"node": self.node, "module": module, "written_operator": written}
         frames = _FRAME.findall(self.stack_trace or "")

@@ -127,6 +127,20 @@ def default_stand_in(operator: Operator) -> Operator | None:
     return _from_overload(default)
 
 
+@functools.lru_cache(maxsize=4096)
+def functional_form(operator: Operator) -> Operator:
+    """Return the operator that returns what an in-place one writes, or else the one given."""
+    namespace, _, family = operator.family.partition("::")
+    packet = getattr(getattr(torch.ops, namespace), family.removesuffix("_"), None)
+    if family.endswith("_") and packet is not None:
+        types = [slot.type for slot in operator.slots or ()]
+        for overload in packet.overloads():
+            twin = identify(getattr(packet, overload))
+            if [slot.type for slot in twin.slots or ()] == types:
+                return twin
+    return operator
+
+
 def _contract(overload: OpOverload) -> object:
     schema = schema_of_operator(overload)
     return schema.is_mutable, _slots(overload), [str(result.type) for result in schema.returns]

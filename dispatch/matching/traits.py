@@ -11,7 +11,7 @@ import torch
 
 from dispatch.matching.arguments import STRING, Argument
 from dispatch.matching.operators import Operator, Slot
-from dispatch.torch_internals import real_tensors
+from dispatch.torch_internals import real_tensors, schema_of_operator
 
 
 class Promotes(enum.Enum):
@@ -36,6 +36,7 @@ class Traits(NamedTuple):
         keeps_scalar_unrounded: Whether a number beside a half tensor stays a float32, so that
             `half * 1e-8` is not 0.
         may_widen: Whether computing it in a wider dtype keeps its answer.
+        may_alias: Whether its result can share storage with an argument, or it can write to one.
         is_random: Whether it can draw random numbers; see `draws`.
         is_uninitialised: Whether its result has no defined values.
         result_dtype_option: For a factory, the position of the dtype that eager infers if omitted.
@@ -47,6 +48,7 @@ class Traits(NamedTuple):
     deciding_option: int | None
     keeps_scalar_unrounded: bool
     may_widen: bool
+    may_alias: bool
     is_random: bool
     is_uninitialised: bool
     result_dtype_option: int | None
@@ -135,6 +137,7 @@ def of(operator: Operator) -> Traits:
         deciding_option=names.index(option) if option in names else None,
         keeps_scalar_unrounded=operator.family in _KEEP_SCALAR_UNROUNDED,
         may_widen=_WIDTH_SENSITIVE.isdisjoint([operator.name, operator.family]),
+        may_alias=_may_alias(operator),
         is_random=torch.Tag.nondeterministic_seeded in getattr(operator.overload, "tags", ()),
         is_uninitialised=operator.family in _UNINITIALISED,
         result_dtype_option=names.index("dtype") if is_factory else None,
@@ -159,6 +162,17 @@ def draws(operator: Operator, arguments: list[Any]) -> bool:
     pairs = zip(operator.slots or (), arguments, strict=False)
     switches = [value for slot, value in pairs if slot.name in _RANDOMNESS_SWITCHES]
     return all(value is None or value for value in switches)
+
+
+def _may_alias(operator: Operator) -> bool:
+    if operator.slots is None:
+        return False
+    # The schema of this one hides that it updates the running statistics.
+    if operator.name == "aten::native_batch_norm":
+        return True
+    arguments = schema_of_operator(operator.overload).arguments
+    is_tagged = torch.Tag.maybe_aliasing_or_mutating in operator.overload.tags
+    return is_tagged or any(argument.alias_info for argument in arguments)
 
 
 def _is_setting(operator: Operator, slot: Slot) -> bool:

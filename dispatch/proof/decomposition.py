@@ -2,35 +2,17 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from dispatch import torch_internals
-from dispatch.matching.operators import Operator
 from dispatch.proof import guards
 from dispatch.proof.invocation import fresh_like
 from dispatch.torch_internals import FakeTensorMode, enable_python_dispatcher, make_fx, pytree
 
-TRACED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
-
-
-class Traced(NamedTuple):
-    """A graph, whose placeholders are the tensors and symbols among the examples, in order."""
-
-    module: torch.fx.GraphModule
-    inputs: list[torch.fx.Node]
-
-
-def of_torch(operator: Operator) -> Callable[..., Any] | None:
-    """Return torch's own decomposition of an operator, if it has one."""
-    overload = operator.overload
-    if operator.slots is None:
-        return None
-    found: Callable[..., Any] | None = torch._decomp.decomposition_table.get(overload)
-    if found is None and overload._can_decompose():
-        found = overload.decompose
-    return found
+SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+TRACED = (torch.Tensor, *SYMBOLS)
 
 
 def signature_of(example: Any) -> Any:
@@ -42,13 +24,36 @@ def signature_of(example: Any) -> Any:
     return repr(example)
 
 
-def trace(function: Callable[[list[Any]], Any], examples: list[Any]) -> Traced:
-    """Trace `function(examples)`. It raises if the trace would hold only for some dynamic sizes."""
+def trace(function: Callable[[list[Any]], Any], examples: list[Any]) -> torch.fx.GraphModule:
+    """Trace `function(examples)` into a functional graph.
+
+    Its placeholders are the tensors and symbols among the examples, in order.
+
+    Raises:
+        NotImplementedError: If the trace would hold only for some dynamic sizes.
+    """
+    flat, inputs = _flattened(function, examples)
+    module = _run(flat, inputs, as_written=False)
+    if _mutates(module):
+        # Functionalising the first trace also reaches writes inside composite operators.
+        module = _run(torch.func.functionalize(module), inputs, as_written=False)
+    if _mutates(module):
+        raise NotImplementedError("it writes to its arguments")
+    module.graph.eliminate_dead_code()
+    return module
+
+
+def trace_as_written(
+    function: Callable[[list[Any]], Any], examples: list[Any]
+) -> torch.fx.GraphModule:
+    """Trace as `trace` does, but keep composite and in-place operators."""
+    return _run(*_flattened(function, examples), as_written=True)
+
+
+def _flattened(
+    function: Callable[[list[Any]], Any], examples: list[Any]
+) -> tuple[Callable[..., Any], list[Any]]:
     leaves, structure = pytree.tree_flatten(examples)
-    inputs: list[Any] = [leaf for leaf in leaves if isinstance(leaf, TRACED)]
-    mode = torch_internals.detect_fake_mode(inputs)
-    if mode is None:
-        mode = FakeTensorMode(shape_env=inputs[0].node.shape_env if inputs else None)
 
     def flat(*traced: Any) -> Any:
         given = iter(traced)
@@ -58,24 +63,27 @@ def trace(function: Callable[[list[Any]], Any], examples: list[Any]) -> Traced:
             raise NotImplementedError("it does not cover these arguments")
         return list(result) if isinstance(result, tuple) else result
 
-    def run(flat: Callable[..., Any]) -> torch.fx.GraphModule:
-        fresh = [fresh_like(item, item.dtype) if torch.is_tensor(item) else item for item in inputs]
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch_internals.shape_settings(backed_size_oblivious=True))
-            if mode.shape_env is not None:
-                stack.enter_context(guards.for_all_sizes(mode.shape_env))
-                stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
-            with mode, enable_python_dispatcher(), torch.no_grad():
-                return make_fx(flat)(*fresh)
+    return flat, [leaf for leaf in leaves if isinstance(leaf, TRACED)]
 
-    module = run(flat)
-    if _mutates(module):
-        # Functionalising the first trace also reaches writes inside composite operators.
-        module = run(torch.func.functionalize(module))
-    if _mutates(module):
-        raise NotImplementedError("it writes to its arguments")
-    module.graph.eliminate_dead_code()
-    return Traced(module, list(module.graph.find_nodes(op="placeholder")))
+
+def _run(flat: Callable[..., Any], inputs: list[Any], as_written: bool) -> torch.fx.GraphModule:
+    mode = torch_internals.detect_fake_mode(inputs)
+    if mode is None:
+        mode = FakeTensorMode(shape_env=inputs[0].node.shape_env if inputs else None)
+    fresh = [fresh_like(item, item.dtype) if torch.is_tensor(item) else item for item in inputs]
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch_internals.shape_settings(backed_size_oblivious=True))
+        # Nobody runs the traced graph's Python code, and writing it costs more than tracing.
+        stack.enter_context(torch_internals.lazy_graph_modules(True))
+        if mode.shape_env is not None:
+            stack.enter_context(guards.for_all_sizes(mode.shape_env))
+            stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
+        try:
+            with mode, enable_python_dispatcher(), torch.no_grad():
+                module: torch.fx.GraphModule = make_fx(flat, pre_dispatch=as_written)(*fresh)
+        except torch_internals.DataDependentError as error:
+            raise NotImplementedError("it branches on a size that depends on the data") from error
+    return module
 
 
 def _mutates(module: torch.fx.GraphModule) -> bool:

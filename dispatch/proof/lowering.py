@@ -27,7 +27,7 @@ from dispatch.proof import decomposition, empty_tensors, operands, results
 from dispatch.proof.invocation import Invocation, is_selection
 from dispatch.proof.legality import Judge
 from dispatch.proof.outcomes import Grade, Outcome
-from dispatch.torch_internals import pytree
+from dispatch.torch_internals import decomposition_of, pytree
 
 GRADES = {"off": Grade.NATIVE, "safe": Grade.SAFE, "lossy": Grade.LOSSY}
 
@@ -46,7 +46,7 @@ class Lowering:
         self.dispatcher, self.allowed = dispatcher, allowed
         self.builder = Builder(judge)
         self._recorder = Recorder(self.builder)
-        self._traces: dict[object, decomposition.Traced] = {}
+        self._traces: dict[object, torch.fx.GraphModule] = {}
         self._active: list[object] = []
 
     def lower(self, invocation: Invocation, nodes: list[ir.Node]) -> tuple[Ranking, Outcome]:
@@ -124,7 +124,7 @@ class Lowering:
                 yield functools.partial(self._call, call, candidate, invocation)
             if failures[-1].is_final:
                 return
-        function = decomposition.of_torch(call.operator)
+        function = (call.operator.slots and decomposition_of(call.operator.overload)) or None
         if widens and (tried or ranking.rejected):
             yield lambda: self._widen(call, invocation, None, failures[0] if failures else None)
         if function is not None and not self._is_active(function, invocation):
@@ -258,23 +258,25 @@ class Lowering:
 
     def _replay(
         self,
-        traced: decomposition.Traced,
+        traced: torch.fx.GraphModule,
         inputs: list[ir.Value],
         used: frozenset[int] | None,
         outcome: Outcome,
     ) -> Any:
-        values: dict[Node, Any] = dict(zip(traced.inputs, inputs, strict=True))
-        returned = traced.module.graph.output_node().args[0]
+        values: dict[Node, Any] = dict(
+            zip(traced.graph.find_nodes(op="placeholder"), inputs, strict=True)
+        )
+        returned = traced.graph.output_node().args[0]
         wanted = [item for i, item in enumerate(results.listed(returned)) if not used or i in used]
         needed = {item for item in wanted if type(item) is Node}
-        for node in reversed(traced.module.graph.nodes):
+        for node in reversed(traced.graph.nodes):
             if node in needed:
                 needed.update(node.all_input_nodes)
-        for node in traced.module.graph.nodes:
+        for node in traced.graph.nodes:
             if node not in needed or node.op == "placeholder":
                 continue
             if node.op == "get_attr":
-                values[node] = empty_tensors.emit(self.builder, getattr(traced.module, node.target))
+                values[node] = empty_tensors.emit(self.builder, getattr(traced, node.target))
             elif is_selection(node):
                 values[node] = values[node.args[0]][node.args[1]]
             else:
