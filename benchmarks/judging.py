@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-import importlib
 
 import onnx
 import onnx_ir as ir
 import torch
 
 import dispatch
-from benchmarks import distributions, resizing, samples
+from benchmarks import distributions, factorisations, resizing, samples
 from dispatch import dtypes
 from dispatch.exporting import comparison
 from dispatch.targets import runtime
@@ -121,13 +120,6 @@ def _differs_only_among_ties(dim, source, actual, expected):
     return is_distinct and not comparison.difference(*picked)
 
 
-def _optional(name):
-    try:
-        return importlib.import_module(f"benchmarks.{name}")
-    except ModuleNotFoundError:
-        return None
-
-
 def _compare(model, run, inputs, expected):
     try:
         actual = run(inputs)
@@ -136,15 +128,11 @@ def _compare(model, run, inputs, expected):
     blanks = ([torch.zeros_like(item) for item in each] for each in (actual, expected))
     if found := comparison.difference(*blanks):
         return WRONG, found
-    found = comparison.difference(actual, expected)
-    call = model.name, *model.arguments(inputs)
-    factorisations = _optional("factorisations")
-    if model.is_random:
-        draws = (lambda: run(inputs)), (lambda: model.eager(inputs=inputs))
-        found = distributions.difference(*draws)
-    elif found and factorisations and model.name in factorisations.JUDGED:
-        found = factorisations.difference(*call, actual, expected)
-    elif found and inputs:
+    if model.name in factorisations.JUDGED:
+        found = factorisations.difference(model.name, *model.arguments(inputs), actual, expected)
+    elif model.is_random:
+        found = distributions.difference(lambda: run(inputs), lambda: model.eager(inputs=inputs))
+    elif (found := comparison.difference(actual, expected)) and inputs:
         if _differs_only_among_ties(model.tie_dimension, inputs[0], actual, expected):
             return RIGHT, "ties"
     return (WRONG, found) if found else (RIGHT, "")
