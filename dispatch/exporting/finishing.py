@@ -1,5 +1,7 @@
 """Takes a translated model to its final form: one graph, at its opset, optimised and audited."""
 
+import functools
+
 import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import version_converter
@@ -10,7 +12,8 @@ from dispatch.exporting import audit
 from dispatch.exporting.options import Options
 from dispatch.graph.inference import InvalidNodeError
 from dispatch.graph.schemas import SOURCE_OPSET
-from dispatch.optimising import cast_sharing, optimiser, pruning
+from dispatch.graph.values import type_name
+from dispatch.optimising import cast_sharing, load_time, optimiser, pruning
 from dispatch.proof.legality import NEWEST_OPSET, Judge
 from dispatch.targets.specification import CONVERTED, schema_of
 
@@ -25,12 +28,14 @@ def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
     _raise_opset(model, options.judge.opset)
     cast_sharing.share(model)
     pruning.prune(model)
+    is_legal = functools.partial(_is_legal, options.judge)
     if optimise:
         try:
-            optimiser.optimise(model)
+            optimiser.optimise(model, is_legal)
         except Exception as error:
             notes = (describe_exception(error.__cause__ or error),)
             found.append(Diagnostic(rules.OPTIMISER_FAILED, "the optimiser stopped", notes=notes))
+    load_time.step_round(model, is_legal)
     judge = options.judge
     if options.opset < SOURCE_OPSET:
         version_converter.convert_version(model, options.opset, fallback=True)
@@ -50,6 +55,13 @@ def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
     common.OutputFixPass()(model)
     common.NameFixPass()(model)
     return found
+
+
+def _is_legal(judge: Judge, node: ir.Node) -> bool:
+    outputs = [type_name(value) for value in node.outputs]
+    identity = node.domain, node.op_type, node.version
+    typed = judge.describe(identity, node.inputs, outputs, node.attributes)
+    return judge.verdict(typed).legal is not False
 
 
 def _raise_opset(model: ir.Model, opset: int) -> None:
