@@ -8,7 +8,11 @@ import math
 import onnx_ir as ir
 
 from dispatch import dtypes
-from dispatch.overloads.registering import emits
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import (
+    Float,
+    Real,
+)
 from dispatch.overloads.vocabulary import (
     BOOL,
     DOUBLE,
@@ -24,7 +28,7 @@ from dispatch.overloads.vocabulary import (
 _UNSIGNED = ir.DataType.UINT64
 
 
-def _scaled(x: Value, exponent: Value) -> Value:
+def scaled(x: Value, exponent: Value) -> Value:
     """Return x * 2 ** exponent, in two steps so that no power overflows."""
     half = op.Floor(exponent / 2)
     return x * op.Pow(op.CastLike(2, x), half) * op.Pow(op.CastLike(2, x), exponent - half)
@@ -33,7 +37,7 @@ def _scaled(x: Value, exponent: Value) -> Value:
 def _exponent(magnitude: Value) -> Value:
     """Return floor(log2(magnitude)), mending the logarithm's rounding."""
     estimate = op.Round(op.Log(magnitude) / math.log(2))
-    return estimate - op.CastLike(_scaled(magnitude, -estimate) < 1, magnitude)
+    return estimate - op.CastLike(scaled(magnitude, -estimate) < 1, magnitude)
 
 
 def _layout(dtype: ir.DataType) -> tuple[int, int]:
@@ -49,7 +53,7 @@ def _to_bits(x: Value) -> Value:
     exponent = op.Where(op.Abs(wide) < 2.0 ** (1 - bias), 1 - bias, _exponent(op.Abs(wide)))
     # A normal number's leading one carries into the exponent.
     bits = op.Cast(exponent + (bias - 1), to=INT64) * 2**fraction
-    bits += op.Cast(_scaled(op.Abs(wide), fraction - exponent), to=INT64)
+    bits += op.Cast(scaled(op.Abs(wide), fraction - exponent), to=INT64)
     infinity = (2 * bias + 1) * 2**fraction
     bits = op.Where(is_infinite(wide), infinity, bits)
     bits += op.Where(has_sign_bit(wide), -(2 ** (x.dtype.bitwidth - 1)), 0)
@@ -65,7 +69,7 @@ def _from_bits(bits: Value, dtype: ir.DataType) -> Value:
     magnitude = op.BitwiseAnd(bits, 2 ** (dtype.bitwidth - 1) - 1)
     field, digits = op.Div(magnitude, 2**fraction), op.Mod(magnitude, 2**fraction)
     whole = op.Cast(digits + op.Min(field, 1) * 2**fraction, to=DOUBLE)
-    number = _scaled(whole, op.Cast(op.Max(field, 1) - (bias + fraction), to=DOUBLE))
+    number = scaled(whole, op.Cast(op.Max(field, 1) - (bias + fraction), to=DOUBLE))
     special = op.Cast(op.Where(op.Equal(digits, 0), math.inf, math.nan), to=DOUBLE)
     number = op.Where(op.Equal(field, 2 * bias + 1), special, number)
     is_positive = op.Equal(op.BitwiseAnd(op.BitwiseXor(bits, magnitude), _mask(dtype)), 0)
@@ -80,9 +84,12 @@ def _is_plain(self: object, dtype: object) -> bool:
     return {getattr(self, "dtype", None), dtype} <= dtypes.NUMBERS | dtypes.EXACT
 
 
-@emits("view.dtype view_copy.dtype", when=_is_plain)
-def reinterpret(self: Value, dtype: ir.DataType) -> Value:
-    """Elements of different widths are regrouped in little-endian order."""
+@register(["aten::view.dtype", "aten::view_copy.dtype"], when=_is_plain)
+def reinterpret(self: Real, dtype: ir.DataType) -> Value:
+    """torchlib's BitCast needs opset 26 and equal widths.
+
+    Elements of different widths are regrouped in little-endian order.
+    """
     if self.dtype is dtype:
         return self
     bits, given, wanted = _to_bits(self), self.dtype.bitwidth, dtype.bitwidth
@@ -99,16 +106,18 @@ def reinterpret(self: Value, dtype: ir.DataType) -> Value:
     return _from_bits(op.MatMul(parts, [2**shift for shift in range(0, wanted, given)]), dtype)
 
 
-@emits("frexp.Tensor")
-def frexp(self: Value) -> tuple[Value, Value]:
+@register("aten::frexp.Tensor")
+def frexp(self: Float) -> tuple[Value, Value]:
+    """torchlib has no function, and torch's decomposition ends in a primitive without one."""
     wide = op.Cast(self, to=DOUBLE)
     is_ordinary = op.And(op.Abs(wide) > 0, op.Abs(wide) < math.inf)
     exponent = op.Where(is_ordinary, _exponent(op.Abs(wide)) + 1, 0)
-    return op.CastLike(_scaled(wide, -exponent), self), op.Cast(exponent, to=INT32)
+    return op.CastLike(scaled(wide, -exponent), self), op.Cast(exponent, to=INT32)
 
 
-@emits("nextafter")
-def nextafter(self: Value, other: Value) -> Value:
+@register("aten::nextafter")
+def nextafter(self: Float, other: Float) -> Value:
+    """torchlib has no function. Neighbouring floats have neighbouring bits."""
     start, goal = op.Cast(self, to=DOUBLE), op.Cast(other, to=DOUBLE)
     outwards = op.Equal(start < goal, start > 0)
     smallest = op.Where(goal < 0, 1 - 2 ** (self.dtype.bitwidth - 1), 1)

@@ -1,12 +1,17 @@
-"""Complex operators, from the real ones: two adapters, and a few formulas."""
+"""Complex operators, from the real ones: part by part, or by a formula."""
 
 from typing import Any
 
 import torch
 
 from dispatch import dtypes
-from dispatch.overloads.indexing import is_whole_storage
-from dispatch.overloads.registering import adapts, composes
+from dispatch.matching.overload import Decomposition
+from dispatch.overloads.registering import register
+from dispatch.overloads.strides import is_whole_storage
+from dispatch.overloads.types import (
+    FloatTensor,
+    RealTensor,
+)
 from dispatch.overloads.vocabulary import Tensor, aten
 from dispatch.torch_internals import pytree, schema_of_operator
 
@@ -27,27 +32,93 @@ def _part(value: Any, index: int, is_element: bool = True) -> Any:
     return (value.real, value.imag)[index] if isinstance(value, complex) else (value, 0)[index]
 
 
-@adapts("as_strided", complex=True, when=is_whole_storage)
-@adapts(
-    """alias broadcast_to chunk constant_pad_nd contiguous copy cumsum detach diagonal
-    diagonal_copy empty.memory_format empty_like expand expand_as fill.Scalar fill.Tensor
-    flatten.using_ints full full_like gather index.Tensor _unsafe_index.Tensor index_put
-    index_select lift_fresh_copy masked_fill.Scalar masked_fill.Tensor narrow
-    new_empty new_full new_zeros pad reflection_pad1d reflection_pad2d reflection_pad3d repeat
-    repeat_interleave.self_int replication_pad1d replication_pad2d replication_pad3d reshape
-    resolve_conj resolve_neg scalar_tensor scatter.src scatter_add select.int select_scatter
-    slice_scatter split.Tensor split_with_sizes squeeze squeeze.dim take tile tril triu unbind.int
-    unflatten.int unfold unsqueeze view_as view_copy where.self where.ScalarOther where.ScalarSelf
-    zeros zeros_like _neg_view prims::broadcast_in_dim prims::squeeze prims::view_of
-    prims::reshape prims::transpose""",
+@register("aten::as_strided", complex=True, when=is_whole_storage)
+@register(
+    [
+        "aten::alias",
+        "aten::broadcast_to",
+        "aten::chunk",
+        "aten::constant_pad_nd",
+        "aten::contiguous",
+        "aten::copy",
+        "aten::cumsum",
+        "aten::detach",
+        "aten::diagonal",
+        "aten::diagonal_copy",
+        "aten::empty.memory_format",
+        "aten::empty_like",
+        "aten::expand",
+        "aten::expand_as",
+        "aten::fill.Scalar",
+        "aten::fill.Tensor",
+        "aten::flatten.using_ints",
+        "aten::full",
+        "aten::full_like",
+        "aten::gather",
+        "aten::index.Tensor",
+        "aten::_unsafe_index.Tensor",
+        "aten::index_put",
+        "aten::index_select",
+        "aten::lift_fresh_copy",
+        "aten::masked_fill.Scalar",
+        "aten::masked_fill.Tensor",
+        "aten::narrow",
+        "aten::new_empty",
+        "aten::new_full",
+        "aten::new_zeros",
+        "aten::pad",
+        "aten::reflection_pad1d",
+        "aten::reflection_pad2d",
+        "aten::reflection_pad3d",
+        "aten::repeat",
+        "aten::repeat_interleave.self_int",
+        "aten::replication_pad1d",
+        "aten::replication_pad2d",
+        "aten::replication_pad3d",
+        "aten::reshape",
+        "aten::resolve_conj",
+        "aten::resolve_neg",
+        "aten::scalar_tensor",
+        "aten::scatter.src",
+        "aten::scatter_add",
+        "aten::select.int",
+        "aten::select_scatter",
+        "aten::slice_scatter",
+        "aten::split.Tensor",
+        "aten::split_with_sizes",
+        "aten::squeeze",
+        "aten::squeeze.dim",
+        "aten::take",
+        "aten::tile",
+        "aten::tril",
+        "aten::triu",
+        "aten::unbind.int",
+        "aten::unflatten.int",
+        "aten::unfold",
+        "aten::unsqueeze",
+        "aten::view_as",
+        "aten::view_copy",
+        "aten::where.self",
+        "aten::where.ScalarOther",
+        "aten::where.ScalarSelf",
+        "aten::zeros",
+        "aten::zeros_like",
+        "aten::_neg_view",
+        "prims::broadcast_in_dim",
+        "prims::squeeze",
+        "prims::view_of",
+        "prims::reshape",
+        "prims::transpose",
+    ],
     complex=True,
     fallback=True,
 )
-def part_by_part(overload: Any, *args: Any, **kwargs: Any) -> Any:
-    """An operator that only moves or adds elements treats the two parts alike."""
-    names = [argument.name for argument in schema_of_operator(overload).arguments]
+@Decomposition
+def part_by_part(*args: Any, aten_operator: Any, **kwargs: Any) -> Any:
+    """torchlib has few complex functions. What only moves or adds treats the two parts alike."""
+    names = [argument.name for argument in schema_of_operator(aten_operator).arguments]
     real, imaginary = (
-        overload(
+        aten_operator(
             *(
                 _part(item, index, name in _ELEMENT_NAMES)
                 for name, item in zip(names, args, strict=False)
@@ -65,86 +136,127 @@ def _joined(real: Tensor, imaginary: Tensor) -> Tensor:
     return torch.view_as_complex(torch.stack([real, imaginary], -1))
 
 
-@adapts("ones ones_like new_ones", complex=True)
-def ones(overload: Any, *args: Any, dtype: torch.dtype, **_: Any) -> Any:
-    return overload(*_part(list(args), 0), dtype=dtype.to_real()).to(dtype)
+@register(["aten::ones", "aten::ones_like", "aten::new_ones"], complex=True)
+@Decomposition
+def ones(*args: Any, aten_operator: Any, dtype: torch.dtype, **_: Any) -> Any:
+    """torchlib makes no complex ones. Their imaginary part is 0, so the parts differ."""
+    return aten_operator(*_part(list(args), 0), dtype=dtype.to_real()).to(dtype)
 
 
-@adapts("mm bmm mv dot", complex=True)
-def bilinear(overload: Any, first: Tensor, second: Tensor) -> Tensor:
+def _from_real_products(product: Any, first: Tensor, second: Tensor) -> Tensor:
     a, b, c, d = (_part(item, index) for item in (first, second) for index in (0, 1))
-    return _joined(overload(a, c) - overload(b, d), overload(a, d) + overload(b, c))
+    return _joined(product(a, c) - product(b, d), product(a, d) + product(b, c))
 
 
-@composes("einsum", complex=True, when=lambda tensors: len(tensors) == 2)
-def einsum(equation: str, tensors: list[Tensor], *, path: Any = None) -> Tensor:
-    return bilinear(lambda *pair: torch.einsum(equation, pair), *tensors)
+@register(["aten::mm", "aten::bmm", "aten::mv", "aten::dot"], complex=True)
+@Decomposition
+def bilinear(first: FloatTensor, second: FloatTensor, *, aten_operator: Any) -> Tensor:
+    """torchlib has no complex matrix products. Each is four real ones."""
+    return _from_real_products(aten_operator, first, second)
 
 
-@composes("_to_copy prims::convert_element_type", complex=True)
-def convert(self: Tensor, dtype: torch.dtype, **_: Any) -> Any:
+@register("aten::einsum", complex=True, when=lambda tensors: len(tensors) == 2)
+@Decomposition
+def einsum(equation: str, tensors: list[FloatTensor], *, path: Any = None) -> Tensor:
+    """Einsum takes no complex operands. With two of them it is four real products."""
+    return _from_real_products(lambda *pair: torch.einsum(equation, pair), *tensors)
+
+
+@register(["aten::_to_copy", "prims::convert_element_type"], complex=True)
+@Decomposition
+def convert(self: RealTensor, dtype: torch.dtype, **_: Any) -> Any:
+    """torchlib's Cast neither adds nor drops the axis that holds the two parts."""
     if dtype is torch.bool:
         return (_part(self, 0) != 0) | (_part(self, 1) != 0)
     real = _part(self, 0).to(_part(dtype, 0))
     return _joined(real, _part(self, 1).to(real.dtype)) if dtype.is_complex else real
 
 
-@composes("_conj_physical prims::conj prims::conj_physical", complex=True)
-def conjugate(self: Tensor) -> Tensor:
+@register(["aten::_conj_physical", "prims::conj", "prims::conj_physical"], complex=True)
+@Decomposition
+def conjugate(self: FloatTensor) -> Tensor:
+    """torchlib has only the lazy conjugate."""
     return _joined(self.real, -self.imag)
 
 
-@adapts("isnan isinf", complex=True)
-def in_either_part(overload: Any, self: Tensor) -> Any:
-    return overload(self.real) | overload(self.imag)
+@register(["aten::isnan", "aten::isinf"], complex=True)
+@Decomposition
+def in_either_part(self: FloatTensor, *, aten_operator: Any) -> Any:
+    """torchlib tests only real numbers."""
+    return aten_operator(self.real) | aten_operator(self.imag)
 
 
-@composes("eq.Tensor eq.Scalar", complex=True)
-def equal(self: Tensor, other: Any) -> Any:
+@register(["aten::eq.Tensor", "aten::eq.Scalar"], complex=True)
+@Decomposition
+def equal(self: FloatTensor, other: Any) -> Any:
+    """torchlib compares only real numbers."""
     return (self.real == _part(other, 0)) & (self.imag == _part(other, 1))
 
 
-@composes("ne.Tensor ne.Scalar", complex=True)
-def not_equal(self: Tensor, other: Any) -> Any:
+@register(["aten::ne.Tensor", "aten::ne.Scalar"], complex=True)
+@Decomposition
+def not_equal(self: FloatTensor, other: Any) -> Any:
+    """torchlib compares only real numbers."""
     return ~equal(self, other)
 
 
-@composes("angle", complex=True)
-def angle_of_complex(self: Tensor) -> Tensor:
+@register("aten::angle", complex=True)
+@Decomposition
+def angle_of_complex(self: FloatTensor) -> Tensor:
+    """torchlib's angle is wrong on the negative real axis and at 0."""
     return torch.atan2(self.imag, self.real)
 
 
-@composes("exp", complex=True)
-def exp(self: Tensor) -> Tensor:
+@register("aten::exp", complex=True)
+@Decomposition
+def exp(self: FloatTensor) -> Tensor:
+    """torchlib has no complex exponential."""
     return torch.polar(self.real.exp(), self.imag)
 
 
-@composes("log", complex=True)
-def log(self: Tensor) -> Tensor:
+@register("aten::log", complex=True)
+@Decomposition
+def log(self: FloatTensor) -> Tensor:
+    """torchlib has no complex logarithm."""
     return _joined(self.abs().log(), self.angle())
 
 
-@composes(
-    "pow.Tensor_Scalar", complex=True, when=lambda exponent: not isinstance(exponent, complex)
+@register(
+    "aten::pow.Tensor_Scalar", complex=True, when=lambda exponent: not isinstance(exponent, complex)
 )
-@composes("sqrt", complex=True)
-def power_of_complex(self: Tensor, exponent: float = 0.5) -> Tensor:
+@register("aten::sqrt", complex=True)
+@Decomposition
+def power_of_complex(self: FloatTensor, exponent: float = 0.5) -> Tensor:
+    """torchlib has no complex powers. A real exponent scales the angle."""
     return torch.polar(self.abs() ** exponent, self.angle() * exponent)
 
 
-@composes("abs", complex=True)
-def magnitude(self: Tensor) -> Tensor:
+@register("aten::abs", complex=True)
+@Decomposition
+def magnitude(self: FloatTensor) -> Tensor:
+    """torchlib squares the parts, which overflows."""
     return torch.hypot(self.real, self.imag)
 
 
-@composes("mul.Scalar", complex=True)
-def scale(self: Tensor, other: complex) -> Any:
+@register("aten::mul.Scalar", complex=True)
+@Decomposition
+def scale(self: FloatTensor, other: complex) -> Any:
+    """torchlib has the complex product only for `mul.Tensor`."""
     return aten.mul.Tensor(self, other)
 
 
-@composes("div.Tensor div.Scalar true_divide.Tensor true_divide.Scalar", complex=True)
-def complex_quotient(self: Any, other: Any) -> Tensor:
-    """Scale the divisor first: its squared length overflows or vanishes long before it does."""
+@register(
+    [
+        "aten::div.Tensor",
+        "aten::div.Scalar",
+        "aten::true_divide.Tensor",
+        "aten::true_divide.Scalar",
+    ],
+    complex=True,
+)
+@Decomposition
+def complex_quotient(self: RealTensor, other: Any) -> Tensor:
+    """torchlib divides by the squared length, which overflows or vanishes. This scales first."""
     a, b = _part(self, 0), _part(self, 1)
     if not (other.is_complex() if isinstance(other, Tensor) else isinstance(other, complex)):
         return _joined(a / other, b / other)
@@ -157,6 +269,8 @@ def complex_quotient(self: Any, other: Any) -> Tensor:
     return _joined((a * c + b * d) / square / largest, (b * c - a * d) / square / largest)
 
 
-@composes("reciprocal", complex=True)
-def complex_reciprocal(self: Tensor) -> Tensor:
+@register("aten::reciprocal", complex=True)
+@Decomposition
+def complex_reciprocal(self: FloatTensor) -> Tensor:
+    """torchlib has no complex reciprocal."""
     return complex_quotient(1, self)

@@ -7,7 +7,12 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
-from dispatch.overloads.registering import emits
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import (
+    Integer,
+    Number,
+    Real,
+)
 from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, in_full_precision, op
 from dispatch.torch_internals import statically_known_true
 
@@ -21,9 +26,13 @@ def _rounds_down(rest: Value, divisor: Value) -> Value:
     return op.And(op.Not(op.Equal(rest, 0)), op.Xor(rest < 0, divisor < 0))
 
 
-@emits("_operator::mod")
-@emits("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", dtypes=dtypes.FLOATS)
-def remainder(self: Value, other: Value) -> Value:
+@register("_operator::mod")
+@register(
+    ["aten::remainder.Tensor", "aten::remainder.Scalar", "aten::remainder.Scalar_Tensor"],
+    dtypes=dtypes.FLOATS,
+)
+def remainder(self: Number, other: Number) -> Value:
+    """torchlib subtracts a rounded multiple, which loses the remainder of a large number."""
     if self.dtype.is_integer():
         return op.Mod(self, other)
     rest = op.Mod(self, other, fmod=1)
@@ -43,17 +52,22 @@ def _has_sign(a: int | float, b: int | float) -> bool:
     return is_float or not (statically_known_true(a >= 0) and statically_known_true(b >= 0))
 
 
-@emits("_operator::floordiv", when=_has_sign)
-@emits("floor_divide floor_divide.Scalar", dtypes=dtypes.FLOATS)
-def floor_divide(self: Value, other: Value) -> Value:
+@register("_operator::floordiv", when=_has_sign)
+@register(["aten::floor_divide", "aten::floor_divide.Scalar"], dtypes=dtypes.FLOATS)
+def floor_divide(self: Number, other: Number) -> Value:
+    """torchlib floors the rounded quotient of floats, and truncates that of negative sizes."""
     if not self.dtype.is_integer():
         return _floor_floats(self, other)
     quotient = op.Div(self, other)
     return quotient - op.CastLike(_rounds_down(self - quotient * other, other), self)
 
 
-@emits("div.Tensor_mode div.Scalar_mode", when=lambda rounding_mode: rounding_mode is not None)
-def divide_rounded(self: Value, other: Value, rounding_mode: str) -> Value:
+@register(
+    ["aten::div.Tensor_mode", "aten::div.Scalar_mode"],
+    when=lambda rounding_mode: rounding_mode is not None,
+)
+def divide_rounded(self: Number, other: Number, rounding_mode: str) -> Value:
+    """torchlib divides integers as float32, and rounds half floats otherwise than eager."""
     if rounding_mode == "floor":
         return floor_divide(self, other)
     if self.dtype.is_integer():
@@ -67,9 +81,9 @@ def divide_rounded(self: Value, other: Value, rounding_mode: str) -> Value:
     return op.CastLike(_truncated(quotient), self)
 
 
-@emits("gcd prims::gcd")
-def gcd(self: Value, other: Value) -> Value:
-    """Euclid's algorithm, until every element is done."""
+@register(["aten::gcd", "prims::gcd"])
+def gcd(self: Integer, other: Integer) -> Value:
+    """torchlib has no function. This is Euclid's algorithm, until every element is done."""
 
     def step(_: Value, __: Value, first: Value, second: Value) -> tuple[Value, ...]:
         is_done = op.Equal(second, 0)
@@ -86,7 +100,9 @@ def _has_fractional_steps(*bounds: Any) -> bool:
     return float in kinds and kinds <= {int, float} and any(bound % 1 for bound in bounds)
 
 
-@emits("arange arange.start arange.start_step", when=_has_fractional_steps)
+@register(
+    ["aten::arange", "aten::arange.start", "aten::arange.start_step"], when=_has_fractional_steps
+)
 def fractional_range(*bounds: float, dtype: ir.DataType) -> Value:
     """Eager counts the steps in float64. Range counts them in the result's dtype."""
     start, end, step = (*bounds, 1)[:3] if len(bounds) > 1 else (0, *bounds, 1)
@@ -96,11 +112,15 @@ def fractional_range(*bounds: float, dtype: ir.DataType) -> Value:
     return op.Cast(steps * step + start, to=dtype)
 
 
-@emits(
-    "linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor",
+@register(
+    [
+        "aten::linspace.Tensor_Tensor",
+        "aten::linspace.Tensor_Scalar",
+        "aten::linspace.Scalar_Tensor",
+    ],
     when=lambda steps, dtype: dtype in dtypes.INTEGERS and steps > 1,
 )
-def integer_steps(start: Value, end: Value, steps: int, *, dtype: ir.DataType) -> Value:
+def integer_steps(start: Real, end: Real, steps: int, *, dtype: ir.DataType) -> Value:
     """Eager truncates both ends first, and counts each half from its own end."""
     first, last = (op.Cast(op.Cast(item, to=INT64), to=DOUBLE) for item in (start, end))
     index, step = op.Cast(op.Range(0, steps, 1), to=DOUBLE), (last - first) / (steps - 1)

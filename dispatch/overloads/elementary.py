@@ -2,11 +2,13 @@
 
 import math
 
-from dispatch import dtypes
-from dispatch.overloads.registering import emits
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import (
+    Double,
+    Float,
+)
 from dispatch.overloads.vocabulary import (
     FLOAT,
-    FLOAT64,
     Value,
     has_sign_bit,
     in_full_precision,
@@ -15,38 +17,39 @@ from dispatch.overloads.vocabulary import (
     with_sign_of,
 )
 
-_EXACT = {"dtypes": FLOAT64, "fallback": True}
 _LOG_2 = math.log(2)
 # Beyond this, 1 is lost beside the square of a float64.
 _LARGE = 1e8
 
 
-@emits("log1p")
+@register("aten::log1p")
 @in_full_precision
-def log1p(self: Value) -> Value:
-    """Scaling by x / ((1 + x) - 1) cancels the rounding of 1 + x."""
-    rounded = self + 1
-    is_plain = op.Or(op.Abs(self) > 0.5, op.Equal(rounded, 1))
-    plain = op.Where(op.Equal(rounded, 1), self, op.Log(rounded))
-    return op.Where(is_plain, plain, op.Log(rounded) * (self / (rounded - 1)))
+def log1p(self: Float) -> Value:
+    """torchlib's Log(1 + x) loses a small x. This adds back what the sum rounded away."""
+    # From 1 on the rounding does not matter, and at infinity it would be NaN.
+    small = op.Min(self, 1)
+    return op.Log(self + 1) + (small - ((small + 1) - 1))
 
 
-@emits("expm1 special_expm1")
+@register(["aten::expm1", "aten::special_expm1"])
 @in_full_precision
-def expm1(self: Value) -> Value:
-    power = op.Exp(self)
-    corrected = op.Where(op.Equal(power, 1), self, (power - 1) * (self / op.Log(power)))
-    return op.Where(op.Abs(self) > 0.5, power - 1, corrected)
+def expm1(self: Float) -> Value:
+    """torchlib's Exp(x) - 1 cancels for a small x. This product equals it, and does not."""
+    return op.Tanh(self * 0.5) * (op.Exp(self) + 1)
 
 
-@emits("tan prims::tan", **_EXACT)
-def tan(self: Value) -> Value:
+@register(["aten::tan", "prims::tan"], fallback=True)
+def tan(self: Double) -> Value:
+    """For targets whose Tan takes no float64."""
     return op.Sin(self) / op.Cos(self)
 
 
-@emits("atan prims::atan", **_EXACT)
-def atan(self: Value) -> Value:
-    """Add to float32's angle the tangent of its error, which equals that error to 1e-21."""
+@register(["aten::atan", "prims::atan"], fallback=True)
+def atan(self: Double) -> Value:
+    """For targets whose Atan takes no float64.
+
+    It adds to float32's angle the tangent of its error, which equals that error to 1e-21.
+    """
     x = op.Where(is_infinite(self), op.Sign(self) * 1e300, self)
     angle = op.CastLike(op.Atan(op.Cast(x, to=FLOAT)), x)
     sine, cosine = op.Sin(angle), op.Cos(angle)
@@ -54,49 +57,57 @@ def atan(self: Value) -> Value:
     return angle + (x * cosine - sine) / (cosine + x * sine)
 
 
-@emits("asin prims::asin", **_EXACT)
-def asin(self: Value) -> Value:
+@register(["aten::asin", "prims::asin"], fallback=True)
+def asin(self: Double) -> Value:
+    """For targets whose Asin takes no float64."""
     return atan(self / op.Sqrt((1 - self) * (self + 1)))
 
 
-@emits("acos prims::acos", **_EXACT)
-def acos(self: Value) -> Value:
+@register(["aten::acos", "prims::acos"], fallback=True)
+def acos(self: Double) -> Value:
+    """For targets whose Acos takes no float64."""
     return atan(op.Sqrt((1 - self) / (self + 1))) * 2
 
 
-@emits("sinh prims::sinh", **_EXACT)
-def sinh(self: Value) -> Value:
+@register(["aten::sinh", "prims::sinh"], fallback=True)
+def sinh(self: Double) -> Value:
+    """For targets whose Sinh takes no float64."""
     near = (expm1(self) - expm1(-self)) / 2
     return op.Where(op.Abs(self) < 1, near, op.Exp(self - _LOG_2) - op.Exp(-self - _LOG_2))
 
 
-@emits("cosh prims::cosh", **_EXACT)
-def cosh(self: Value) -> Value:
+@register(["aten::cosh", "prims::cosh"], fallback=True)
+def cosh(self: Double) -> Value:
+    """For targets whose Cosh takes no float64."""
     return op.Exp(self - _LOG_2) + op.Exp(-self - _LOG_2)
 
 
-@emits("asinh prims::asinh", **_EXACT)
-def asinh(self: Value) -> Value:
+@register(["aten::asinh", "prims::asinh"], fallback=True)
+def asinh(self: Double) -> Value:
+    """For targets whose Asinh takes no float64."""
     x = op.Abs(self)
     near = log1p(x + x * x / (op.Sqrt(x * x + 1) + 1))
     return with_sign_of(op.Where(x > _LARGE, op.Log(x) + _LOG_2, near), self)
 
 
-@emits("acosh prims::acosh", **_EXACT)
-def acosh(self: Value) -> Value:
+@register(["aten::acosh", "prims::acosh"], fallback=True)
+def acosh(self: Double) -> Value:
+    """For targets whose Acosh takes no float64."""
     excess = self - 1
     near = log1p(excess + op.Sqrt(excess) * op.Sqrt(self + 1))
     return op.Where(self > _LARGE, op.Log(self) + _LOG_2, near)
 
 
-@emits("atanh prims::atanh", **_EXACT)
-def atanh(self: Value) -> Value:
+@register(["aten::atanh", "prims::atanh"], fallback=True)
+def atanh(self: Double) -> Value:
+    """For targets whose Atanh takes no float64."""
     return (log1p(self) - log1p(-self)) / 2
 
 
-@emits("atan2 prims::atan2")
+@register(["aten::atan2", "prims::atan2"])
 @in_full_precision
-def atan2(self: Value, other: Value) -> Value:
+def atan2(self: Float, other: Float) -> Value:
+    """torchlib's quotient has the wrong angle at zeros and infinities."""
     rise, run = op.Abs(self), op.Abs(other)
     # 0 / 0 and inf / inf have angles, too.
     slope = op.Where(op.Equal(rise, run), op.Sign(rise), rise / run)
@@ -104,15 +115,16 @@ def atan2(self: Value, other: Value) -> Value:
     return with_sign_of(op.Where(has_sign_bit(other), math.pi - angle, angle), self)
 
 
-@emits("angle")
-def angle(self: Value) -> Value:
+@register("aten::angle")
+def angle(self: Float) -> Value:
+    """torchlib gives a NaN the angle 0."""
     return op.Where(op.IsNaN(self), self, op.CastLike(self < 0, self) * math.pi)
 
 
-@emits("hypot prims::hypot")
+@register(["aten::hypot", "prims::hypot"])
 @in_full_precision
-def hypot(self: Value, other: Value) -> Value:
-    """Scale by the longer side, so that no square overflows."""
+def hypot(self: Float, other: Float) -> Value:
+    """torch's decomposition squares the sides, which overflows. This scales by the longer."""
     first, second = op.Abs(self), op.Abs(other)
     longer = op.Max(first, second)
     ratio = op.Where(op.Equal(longer, 0), 0, op.Min(first, second) / longer)
@@ -127,35 +139,41 @@ def log_of_sum(first: Value, second: Value, log_base: float = 1.0) -> Value:
     return op.Max(first, second) + log1p(op.Exp(gap * -log_base)) / log_base
 
 
-@emits("logaddexp")
-def logaddexp(self: Value, other: Value) -> Value:
+@register("aten::logaddexp")
+def logaddexp(self: Float, other: Float) -> Value:
+    """torchlib exponentiates the operands, which overflows."""
     return log_of_sum(self, other)
 
 
-@emits("logaddexp2")
-def logaddexp2(self: Value, other: Value) -> Value:
+@register("aten::logaddexp2")
+def logaddexp2(self: Float, other: Float) -> Value:
+    """torchlib raises 2 to the operands, which overflows."""
     return log_of_sum(self, other, _LOG_2)
 
 
-@emits("log_sigmoid")
+@register("aten::log_sigmoid")
 @in_full_precision
-def log_sigmoid(self: Value) -> Value:
+def log_sigmoid(self: Float) -> Value:
+    """torchlib's Log(Sigmoid(x)) is minus infinity for a very negative x."""
     return op.Min(self, 0) - log1p(op.Exp(-op.Abs(self)))
 
 
-@emits("logit")
+@register("aten::logit")
 @in_full_precision
-def logit(self: Value, eps: float | None = None) -> Value:
+def logit(self: Float, eps: float | None = None) -> Value:
+    """torchlib's clamping to `eps` turns a NaN into a number."""
     if eps is not None and eps >= 0:
         self = op.Where(self < eps, eps, op.Where(self > 1 - eps, 1 - eps, self))
     return op.Log(self / (1 - self))
 
 
-@emits("signbit", dtypes=dtypes.FLOATS)
-def signbit(self: Value) -> Value:
+@register("aten::signbit")
+def signbit(self: Float) -> Value:
+    """torchlib compares with zero, which misses -0.0."""
     return has_sign_bit(self)
 
 
-@emits("copysign.Tensor copysign.Scalar")
-def copysign(self: Value, other: Value) -> Value:
+@register(["aten::copysign.Tensor", "aten::copysign.Scalar"])
+def copysign(self: Float, other: Float) -> Value:
+    """torch's decomposition misses the sign of -0.0."""
     return with_sign_of(op.Abs(self), other)

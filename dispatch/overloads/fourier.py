@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from onnxscript.function_libs.torch_lib.ops import core, fft
 
-from dispatch.overloads.registering import adapts, composes, emits
+from dispatch.matching.overload import Decomposition
+from dispatch.overloads.registering import adapts, emits, register
+from dispatch.overloads.types import FloatTensor
 from dispatch.overloads.vocabulary import Tensor, aten, is_static, positions
 from dispatch.torch_internals import pytree
 
@@ -52,9 +54,10 @@ for _name, _built_in, _is_complex, _when in [
     emits(_name, complex=_is_complex, when=_when, fallback=True)(_built_in)
 
 
-@composes("_fft_c2r", complex=True, when=lambda last_dim_size: not is_static(last_dim_size))
+@register("aten::_fft_c2r", complex=True, when=lambda last_dim_size: not is_static(last_dim_size))
+@Decomposition
 def inverse_real_transform(
-    self: Tensor, dim: list[int], normalization: int, last_dim_size: int
+    self: FloatTensor, dim: list[int], normalization: int, last_dim_size: int
 ) -> Any:
     """Mirror the half spectrum: ONNX infers a wrong shape for a DFT of dynamic length."""
     *leading, last = dim

@@ -8,8 +8,22 @@ from typing import Any
 import torch
 from onnxscript.function_libs.torch_lib.ops import core
 
+from dispatch.matching.overload import Decomposition
 from dispatch.overloads.division import floor_divide
-from dispatch.overloads.registering import composes, emits
+from dispatch.overloads.registering import register
+from dispatch.overloads.strides import is_whole_storage
+from dispatch.overloads.types import (
+    AnyTensor,
+    AnyValue,
+    Bool,
+    Exact,
+    ExactTensor,
+    Integer,
+    IntegerTensor,
+    Real,
+    Scalar,
+    Size,
+)
 from dispatch.overloads.vocabulary import (
     BOOL,
     DOUBLE,
@@ -51,15 +65,17 @@ def _as_positions(indices: Sequence[Value]) -> list[Value]:
     return [None if index is None else index + zeros for index in found]
 
 
-@emits("index.Tensor", when=lambda indices: len(indices) > 1 and _has_mask(indices))
-def index_with_masks(self: Value, indices: Sequence[Value]) -> Value:
+@register("aten::index.Tensor", when=lambda indices: len(indices) > 1 and _has_mask(indices))
+def index_with_masks(self: AnyValue, indices: Sequence[Exact | None]) -> Value:
+    """torchlib does not broadcast a mask's positions with the other indices."""
     return core.aten_index(self, _as_positions(indices))
 
 
-@emits("index_put _unsafe_index_put", when=_has_mask)
+@register(["aten::index_put", "aten::_unsafe_index_put"], when=_has_mask)
 def index_put_with_masks(
-    self: Value, indices: Sequence[Value], values: Value, accumulate: bool
+    self: AnyValue, indices: Sequence[Exact | None], values: AnyValue, accumulate: bool
 ) -> Value:
+    """torchlib takes a mask only alone, and only with values that broadcast to the tensor."""
     if len(indices) > 1 or len(values.shape) or accumulate:
         return core.aten_index_put(self, _as_positions(indices), values, accumulate)
     (mask,) = indices
@@ -67,42 +83,54 @@ def index_put_with_masks(
     return op.Where(op.Unsqueeze(mask, list(trailing)) if trailing else mask, values, self)
 
 
-@composes("_index_put_impl")
+@register("aten::_index_put_impl")
+@Decomposition
 def index_put_unchecked(
-    self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool, unsafe: bool
+    self: AnyTensor,
+    indices: list[ExactTensor | None],
+    values: AnyTensor,
+    accumulate: bool,
+    unsafe: bool,
 ) -> Any:
+    """torchlib has no function for this private spelling of `index_put`."""
     return aten.index_put(self, indices, values, accumulate)
 
 
-@emits("masked_select")
-def masked_select(self: Value, mask: Value) -> Value:
+@register("aten::masked_select")
+def masked_select(self: AnyValue, mask: Bool) -> Value:
+    """torchlib has no function, and torch no decomposition."""
     self = op.Expand(self, op.Shape(mask))
     mask = op.Expand(mask, op.Shape(self))
     return op.Compress(op.Reshape(self, [-1]), op.Reshape(mask, [-1]), axis=0)
 
 
-@emits("nonzero", when=lambda self: self.dtype is torch.float64 or not self.ndim)
-def nonzero(self: Value) -> Value:
+@register("aten::nonzero", when=lambda self: self.dtype is torch.float64 or not self.ndim)
+def nonzero(self: Real) -> Value:
+    """torchlib has the wrong shape for a 0-d tensor, and a narrowing cast loses tiny float64s."""
     rank, mask = len(self.shape), op.Cast(self, to=BOOL)
     if rank:
         return op.Transpose(op.NonZero(mask), perm=[1, 0])
     return op.Expand(0, op.Pad(op.Cast(op.Reshape(mask, [1]), to=INT64), [0, 1]))
 
 
-@emits("nonzero_static")
-def nonzero_static(self: Value, *, size: Value, fill_value: int = -1) -> Value:
+@register("aten::nonzero_static")
+def nonzero_static(self: Real, *, size: Integer, fill_value: int = -1) -> Value:
+    """torchlib has no function, and torch no decomposition."""
     size = op.Reshape(size, [1])
     filler = op.Expand(fill_value, op.Concat(size, [len(self.shape)], axis=0))
     return op.Slice(op.Concat(nonzero(self), filler, axis=0), [0], size)
 
 
-@emits("take")
-def take(self: Value, index: Value) -> Value:
+@register("aten::take")
+def take(self: AnyValue, index: Integer) -> Value:
+    """torch 2.13's decomposition fails on a 0-d index."""
     return op.Gather(op.Reshape(self, [-1]), index)
 
 
-@composes("put")
-def put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+@register("aten::put")
+@Decomposition
+def put(self: AnyTensor, index: IntegerTensor, source: AnyTensor, accumulate: bool) -> Tensor:
+    """torchlib has no function. It is `index_put` on the flattened tensor."""
     flat = self.reshape(-1).index_put((index.reshape(-1),), source.reshape(-1), accumulate)
     return flat.reshape(self.shape)
 
@@ -143,22 +171,25 @@ def _scatter(
     return floor_divide(result, count) if self.dtype.is_integer() else result / count
 
 
-@emits("scatter.reduce")
-@emits("scatter.src", when=_is_irregular)
-def scatter(self: Value, dim: int, index: Value, src: Value, *, reduce: str | None = None) -> Value:
+@register("aten::scatter.reduce")
+@register("aten::scatter.src", when=_is_irregular)
+def scatter(self: Real, dim: int, index: Integer, src: Real, *, reduce: str | None = None) -> Value:
+    """torchlib has no reducing form, and takes no source that is larger than the index."""
     return _scatter(self, dim, index, src, reduce)
 
 
-@emits("scatter.value_reduce")
-@emits("scatter.value", when=lambda self: not self.ndim)
+@register("aten::scatter.value_reduce")
+@register("aten::scatter.value", when=lambda self: not self.ndim)
 def scatter_value(
-    self: Value, dim: int, index: Value, value: Value, *, reduce: str | None = None
+    self: Real, dim: int, index: Integer, value: Scalar, *, reduce: str | None = None
 ) -> Value:
+    """torchlib has no reducing form, and takes no 0-d tensor."""
     return _scatter(self, dim, index, value, reduce)
 
 
-@emits("scatter_add", when=_is_irregular)
-def scatter_add(self: Value, dim: int, index: Value, src: Value) -> Value:
+@register("aten::scatter_add", when=_is_irregular)
+def scatter_add(self: Real, dim: int, index: Integer, src: Real) -> Value:
+    """torchlib takes no 0-d tensor, and no source that is larger than the index."""
     return _scatter(self, dim, index, src, "add")
 
 
@@ -168,17 +199,19 @@ def _reduces_wrongly(
     return reduce == "mean" or not include_self or _is_irregular(self, index, src)
 
 
-@emits("scatter_reduce.two", when=_reduces_wrongly)
+@register("aten::scatter_reduce.two", when=_reduces_wrongly)
 def scatter_reduce(
-    self: Value, dim: int, index: Value, src: Value, reduce: str, *, include_self: bool
+    self: Real, dim: int, index: Integer, src: Real, reduce: str, *, include_self: bool
 ) -> Value:
+    """torchlib has no mean, and without `include_self` starts from finite limits."""
     return _scatter(self, dim, index, src, reduce, include_self)
 
 
-@emits("index_reduce")
+@register("aten::index_reduce")
 def index_reduce(
-    self: Value, dim: int, index: Value, source: Value, reduce: str, *, include_self: bool
+    self: Real, dim: int, index: Integer, source: Real, reduce: str, *, include_self: bool
 ) -> Value:
+    """torchlib has no function. It is `scatter_reduce` with the index spread over the source."""
     rank = len(source.shape)
     if rank:
         index = op.Reshape(index, [-1 if axis == dim % rank else 1 for axis in range(rank)])
@@ -192,26 +225,28 @@ def _written_through(x: Tensor, src: Tensor, view: Any) -> Tensor:
     return put(x, view(numbers), src, False)
 
 
-@composes("diagonal_scatter")
-def diagonal_scatter(self: Tensor, src: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+@register("aten::diagonal_scatter")
+@Decomposition
+def diagonal_scatter(self: AnyTensor, src: AnyTensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    """torch's decomposition goes through `as_strided_scatter`, which fixes the sizes."""
     return _written_through(self, src, lambda numbers: numbers.diagonal(offset, dim1, dim2))
 
 
-def is_whole_storage(self: Tensor) -> bool:
-    """Say whether strides count the tensor's own elements in order, as they do in ONNX."""
-    return self.is_contiguous() and statically_known_true(self.storage_offset() == 0)
-
-
-@composes("as_strided_scatter", when=is_whole_storage)
+@register("aten::as_strided_scatter", when=is_whole_storage)
+@Decomposition
 def as_strided_scatter(
-    self: Tensor, src: Tensor, size: list[int], stride: list[int], storage_offset: int | None
+    self: AnyTensor, src: AnyTensor, size: list[int], stride: list[int], storage_offset: int | None
 ) -> Tensor:
+    """torchlib has no function, and torch's decomposition ends in a primitive without one."""
     return _written_through(self, src, lambda x: aten.as_strided(x, size, stride, storage_offset))
 
 
-@emits("repeat_interleave.Tensor")
-def repeat_positions(repeats: Value, *, output_size: Value = None) -> Value:
-    """Mark where each run ends, and count the marks up to each place."""
+@register("aten::repeat_interleave.Tensor")
+def repeat_positions(repeats: Integer, *, output_size: Size | None = None) -> Value:
+    """torchlib compares every place with every run, which takes quadratic memory.
+
+    This marks where each run ends, and counts the marks up to each place.
+    """
     ends = op.CumSum(op.Cast(repeats, to=INT64), 0)
     total = op.Slice(op.Pad(ends, [1, 0]), [-1], size_of(ends, 0) + 1)
     ones = op.Expand(1, op.Shape(ends))
@@ -219,8 +254,9 @@ def repeat_positions(repeats: Value, *, output_size: Value = None) -> Value:
     return op.CastLike(op.Slice(op.CumSum(marks, 0), [0], [-1]), repeats)
 
 
-@emits("bincount", when=lambda weights: weights is not None)
-def weighted_bincount(self: Value, weights: Value, minlength: Value = 0) -> Value:
+@register("aten::bincount", when=lambda weights: weights is not None)
+def weighted_bincount(self: Integer, weights: Real, minlength: Size = 0) -> Value:
+    """torchlib takes no weights."""
     if weights.dtype is not FLOAT:
         weights = op.Cast(weights, to=DOUBLE)
     bins = op.Cast(self, to=INT64)

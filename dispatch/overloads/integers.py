@@ -5,15 +5,18 @@ from collections.abc import Sequence
 import onnx_ir as ir
 import torch
 
-from dispatch import dtypes
-from dispatch.overloads.registering import emits
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import (
+    Integer,
+)
 from dispatch.overloads.vocabulary import INT64, Tensor, Value, moved_last, op, size_of
 
 _UNSIGNED = ir.DataType.UINT64
 
 
-@emits("floor ceil round trunc", dtypes=dtypes.INTEGERS)
-def already_whole(self: Value) -> Value:
+@register(["aten::floor", "aten::ceil", "aten::round", "aten::trunc"])
+def already_whole(self: Integer) -> Value:
+    """ONNX rounds only floats, which do not hold every integer."""
     return self
 
 
@@ -22,31 +25,46 @@ def _shifted(bits: Value, count: Value, direction: str) -> Value:
     return op.Cast(op.BitShift(bits, count, direction=direction), to=INT64)
 
 
-def _shift_names(direction: str) -> str:
-    overloads = ("Tensor", "Tensor_Scalar", "Scalar_Tensor")
-    short = f"__{direction[0]}shift__"
-    names = " ".join(f"bitwise_{direction}_shift.{overload}" for overload in overloads)
-    return f"{names} {short}.Tensor {short}.Scalar _operator::{direction[0]}shift"
-
-
-@emits(_shift_names("left"))
-def shift_left(self: Value, other: Value) -> Value:
+@register(
+    [
+        "aten::bitwise_left_shift.Tensor",
+        "aten::bitwise_left_shift.Tensor_Scalar",
+        "aten::bitwise_left_shift.Scalar_Tensor",
+        "aten::__lshift__.Tensor",
+        "aten::__lshift__.Scalar",
+        "_operator::lshift",
+    ]
+)
+def shift_left(self: Integer, other: Integer) -> Value:
+    """torchlib returns int8 for uint8, and leaves counts beyond the width open."""
     bits, count = op.Cast(self, to=INT64), op.Cast(other, to=INT64)
     result = op.Where(op.Or(count < 0, count > 63), 0, _shifted(bits, count, "LEFT"))
     return op.CastLike(result, self)
 
 
-@emits(_shift_names("right"))
-def shift_right(self: Value, other: Value) -> Value:
-    """BitShift fills with zeros, so a negative number is inverted before and after."""
+@register(
+    [
+        "aten::bitwise_right_shift.Tensor",
+        "aten::bitwise_right_shift.Tensor_Scalar",
+        "aten::bitwise_right_shift.Scalar_Tensor",
+        "aten::__rshift__.Tensor",
+        "aten::__rshift__.Scalar",
+        "_operator::rshift",
+    ]
+)
+def shift_right(self: Integer, other: Integer) -> Value:
+    """torchlib returns int8 for uint8, and leaves counts beyond the width open.
+
+    BitShift fills with zeros, so a negative number is inverted before and after.
+    """
     bits, count = op.Cast(self, to=INT64), op.Cast(other, to=INT64)
     sign = -op.Cast(bits < 0, to=INT64) if self.dtype.is_signed() else 0
     result = _shifted(op.BitwiseXor(bits, sign), op.Where(count < 0, 63, count), "RIGHT")
     return op.CastLike(op.BitwiseXor(result, sign), self)
 
 
-@emits("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", dtypes=dtypes.INTEGERS)
-def power(self: Value, exponent: Value) -> Value:
+@register(["aten::pow.Tensor_Tensor", "aten::pow.Tensor_Scalar", "aten::pow.Scalar"])
+def power(self: Integer, exponent: Integer) -> Value:
     """Square and multiply, which wraps as eager does where Pow would round or saturate."""
     base, count = op.Cast(self, to=INT64), op.Cast(exponent, to=INT64)
     known = getattr(count, "array", None)
@@ -69,9 +87,9 @@ def _can_overflow(self: Tensor, dtype: torch.dtype | None) -> bool:
     return self.dtype is torch.int64 or dtype not in (None, torch.int64)
 
 
-@emits("sum sum.dim_IntList", dtypes=dtypes.INTEGERS, when=_can_overflow)
+@register(["aten::sum", "aten::sum.dim_IntList"], when=_can_overflow)
 def exact_sum(
-    self: Value,
+    self: Integer,
     dim: Sequence[int] | None = None,
     keepdim: bool = False,
     *,

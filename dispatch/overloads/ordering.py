@@ -4,7 +4,13 @@ from typing import Any
 
 import torch
 
-from dispatch.overloads.registering import composes, emits
+from dispatch.matching.overload import Decomposition
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import (
+    Integer,
+    Real,
+    RealTensor,
+)
 from dispatch.overloads.vocabulary import (
     INT32,
     INT64,
@@ -20,9 +26,9 @@ from dispatch.overloads.vocabulary import (
 _DYNAMIC_STEPS = 40
 
 
-@emits("sort.stable")
-def sort(self: Value, *, stable: bool | None, dim: int, descending: bool) -> Any:
-    """TopK is stable by its specification."""
+@register("aten::sort.stable")
+def sort(self: Real, *, stable: bool | None, dim: int, descending: bool) -> Any:
+    """torchlib has no stable sort. TopK is stable by its specification."""
     if not len(self.shape):
         return self, 0
     return op.TopK(self, size_of(self, dim), axis=dim, largest=descending, sorted=True)
@@ -42,16 +48,22 @@ def _count_numbers(x: Tensor, dim: int) -> Tensor:
     return (~x.isnan()).sum(dim, keepdim=True)
 
 
-@composes("kthvalue")
-def kthvalue(self: Tensor, k: int, dim: int, keepdim: bool) -> list[Tensor]:
+@register("aten::kthvalue")
+@Decomposition
+def kthvalue(self: RealTensor, k: int, dim: int, keepdim: bool) -> list[Tensor]:
+    """torchlib has no function. The answer is read off the sorted axis."""
+
     def choose(values: Tensor) -> Tensor:
         return torch.full_like(values.narrow(dim, 0, 1), k - 1, dtype=torch.int64)
 
     return _ranked(self, dim, keepdim, choose)
 
 
-@composes("median.dim")
-def median(self: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+@register("aten::median.dim")
+@Decomposition
+def median(self: RealTensor, dim: int, keepdim: bool) -> list[Tensor]:
+    """torchlib has no function. The lower middle element wins, unless there is a NaN."""
+
     def choose(values: Tensor) -> Tensor:
         numbers = _count_numbers(values, dim)
         return torch.where(numbers < values.shape[dim], numbers, (numbers - 1) // 2)
@@ -59,23 +71,32 @@ def median(self: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
     return _ranked(self, dim, keepdim, choose)
 
 
-@composes("nanmedian.dim")
-def nanmedian(self: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+@register("aten::nanmedian.dim")
+@Decomposition
+def nanmedian(self: RealTensor, dim: int, keepdim: bool) -> list[Tensor]:
+    """torchlib has no function. NaNs sort last, so only the numbers are counted."""
     return _ranked(self, dim, keepdim, lambda x: (_count_numbers(x, dim) - 1).clamp_min(0) // 2)
 
 
-@composes("median")
-def median_of_all(self: Tensor) -> Tensor:
+@register("aten::median")
+@Decomposition
+def median_of_all(self: RealTensor) -> Tensor:
+    """torchlib has no function. It is the median of the flattened tensor."""
     return median(self.reshape(-1), 0, False)[0]
 
 
-@composes("nanmedian")
-def nanmedian_of_all(self: Tensor) -> Tensor:
+@register("aten::nanmedian")
+@Decomposition
+def nanmedian_of_all(self: RealTensor) -> Tensor:
+    """torchlib has no function. It is `nanmedian` of the flattened tensor."""
     return nanmedian(self.reshape(-1), 0, False)[0]
 
 
-@composes("mode")
-def mode(self: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+@register("aten::mode")
+@Decomposition
+def mode(self: RealTensor, dim: int, keepdim: bool) -> list[Tensor]:
+    """torchlib has no function. The end of the first longest run in the sorted axis wins."""
+
     def choose(values: Tensor) -> Tensor:
         index = positions(values, dim)
         run_start = torch.where(values != values.roll(1, dim), index, 0).cummax(dim).values
@@ -84,17 +105,17 @@ def mode(self: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
     return _ranked(self, dim, keepdim, choose)
 
 
-@emits("searchsorted.Tensor searchsorted.Scalar")
+@register(["aten::searchsorted.Tensor", "aten::searchsorted.Scalar"])
 def searchsorted(
-    sorted_sequence: Value,
-    self: Value,
+    sorted_sequence: Real,
+    self: Real,
     *,
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
-    sorter: Value = None,
+    sorter: Integer | None = None,
 ) -> Value:
-    """A binary search that settles one bit of every answer in each step."""
+    """torchlib has no function. Each step of this binary search settles a bit of every answer."""
     sequence, known = sorted_sequence, sorted_sequence.shape[-1]
     if sorter is not None:
         sequence = op.GatherElements(sequence, sorter, axis=-1)
@@ -110,15 +131,17 @@ def searchsorted(
     return op.Cast(count, to=INT32 if out_int32 else INT64)
 
 
-@emits("bucketize.Tensor bucketize.Scalar")
-def bucketize(self: Value, boundaries: Value, *, out_int32: bool, right: bool) -> Value:
+@register(["aten::bucketize.Tensor", "aten::bucketize.Scalar"])
+def bucketize(self: Real, boundaries: Real, *, out_int32: bool, right: bool) -> Value:
+    """The built-in forms compare with every boundary, or take no 0-d tensor."""
     return searchsorted(boundaries, self, out_int32=out_int32, right=right)
 
 
-@emits("unique_consecutive")
+@register("aten::unique_consecutive")
 def unique_consecutive(
-    self: Value, return_inverse: bool, return_counts: bool, dim: int | None
+    self: Real, return_inverse: bool, return_counts: bool, dim: int | None
 ) -> Any:
+    """torchlib takes only one-dimensional int32 and int64 tensors."""
     x, axis = (op.Reshape(self, [-1]), 0) if dim is None else (self, dim)
     rows = op.Flatten(moved_last(x, axis), axis=-1)
     count = op.Shape(rows, start=1)

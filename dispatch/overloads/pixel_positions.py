@@ -6,28 +6,49 @@ from typing import Any
 import numpy as np
 import torch
 
-from dispatch.overloads.registering import adapts, composes, decomposed
-from dispatch.overloads.vocabulary import Tensor, is_static
+from dispatch.matching.overload import Decomposition
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import FloatTensor, Real
+from dispatch.overloads.vocabulary import (
+    DOUBLE,
+    FLOAT,
+    INT64,
+    Tensor,
+    Value,
+    by_torch,
+    is_static,
+    op,
+    size_of,
+)
 from dispatch.torch_internals import statically_known_true
 
 # A dynamic size is judged by trying every size up to this one.
 _LARGEST_SIZE = 2**14
 # Up to this sum of height and width, eager resizes an image with another kernel.
 _SMALL_IMAGE = 128
-_LINEAR = ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d")
-_NEAREST = ("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d")
+_LINEAR = ["aten::upsample_bilinear2d", "aten::upsample_linear1d", "aten::upsample_trilinear3d"]
+_LINEAR_VECTOR_FORMS = [f"{name}.vec" for name in _LINEAR]
+_NEAREST = [
+    "aten::upsample_nearest2d.vec",
+    "aten::upsample_nearest2d",
+    "aten::upsample_nearest1d.vec",
+    "aten::upsample_nearest1d",
+    "aten::upsample_nearest3d.vec",
+    "aten::upsample_nearest3d",
+]
 
 
-def _vector_forms(*names: str) -> str:
-    return " ".join(f"{name}.vec" for name in names)
+def _scale_of_each_axis(rank: int, scales: Sequence[Any]) -> list[Any]:
+    """The vector forms take one list of scales, and the others one argument for each."""
+    if scales and not isinstance(scales[0], float):
+        scales = scales[0] or ()
+    return [*scales, *[None] * (rank - len(scales))]
 
 
 def _axes(self: Tensor, output_size: Any, scales: Sequence[Any]) -> list[tuple[Any, Any, Any]]:
     """Return each resized axis's size, its size afterwards, and its scale or None."""
     sizes = self.shape[2:]
-    if scales and not isinstance(scales[0], float):
-        scales = scales[0] or ()
-    scales = [*scales, *[None] * (len(sizes) - len(scales))]
+    scales = _scale_of_each_axis(len(sizes), scales)
     pairs = zip(sizes, scales, strict=True)
     counts = output_size or [torch.sym_int(size * scale) for size, scale in pairs]
     return list(zip(sizes, counts, scales, strict=True))
@@ -52,10 +73,6 @@ def _picks_otherwise(size: Any, count: Any, scale: float | None) -> bool:
     return bool((np.floor(places * np.float32(step)) != np.floor(places / np.float32(scale))).any())
 
 
-def _is_small(axes: list[tuple[Any, Any, Any]]) -> bool:
-    return len(axes) == 2 and statically_known_true(axes[0][1] + axes[1][1] <= _SMALL_IMAGE)
-
-
 def _is_kept_or_doubled(size: Any, count: Any, scale: float | None) -> bool:
     """Resize, and eager's kernel for small images, may ignore the scale of such an axis."""
     return scale not in (None, 1, 2) and is_static(size, count) and count in (size, 2 * size)
@@ -68,17 +85,80 @@ def _needs_indices(self: Tensor, output_size: Any, *scales: Any) -> bool:
     )
 
 
-@composes(f"{' '.join(_NEAREST)} {_vector_forms(*_NEAREST)}", when=_needs_indices)
-def nearest_by_index(self: Tensor, output_size: Any, *scales: Any) -> Tensor:
-    axes = _axes(self, output_size, scales)
-    is_small = _is_small(axes)
-    dtype = torch.float64 if self.dtype is torch.float64 and not is_small else torch.float32
-    for dim, (size, count, scale) in enumerate(axes, 2):
-        is_ignored = is_small and _is_kept_or_doubled(size, count, scale)
-        step = 1 / scale if scale and not is_ignored else size / count
-        places = torch.arange(count, device=self.device).to(dtype) * step
-        self = self.index_select(dim, places.float().long().clamp(max=size - 1))
-    return self
+def _nearest_indices(x: Value, output_size: Any, scales: Sequence[Any]) -> list[Value]:
+    """Return, for each resized axis, the pixels that eager picks."""
+    sizes = [op.Squeeze(size_of(x, dim)) for dim in range(2, len(x.shape))]
+    counts = [op.Cast(count, to=INT64) for count in output_size or ()] or [
+        op.Cast(op.Cast(size, to=DOUBLE) * scale, to=INT64)
+        for size, scale in zip(sizes, scales, strict=True)
+    ]
+    is_small = counts[0] + counts[1] <= _SMALL_IMAGE if len(sizes) == 2 else None
+
+    def picked(size: Value, count: Value, scale: float | None, dtype: Any) -> Value:
+        step = op.Cast(size, to=dtype) / op.Cast(count, to=dtype)
+        if scale and is_small is not None:
+            is_ignored = op.And(is_small, op.Or(op.Equal(count, size), op.Equal(count, size * 2)))
+            step = op.Where(is_ignored, step, 1 / scale)
+        elif scale:
+            step = 1 / scale
+        places = op.Cast(op.Cast(op.Range(0, count, 1), to=dtype) * step, to=FLOAT)
+        return op.Min(op.Cast(places, to=INT64), size - 1)
+
+    axes = list(zip(sizes, counts, scales, strict=True))
+    if x.dtype is not DOUBLE:
+        return [picked(*axis, FLOAT) for axis in axes]
+    if is_small is None:
+        return [picked(*axis, DOUBLE) for axis in axes]
+    return [op.Where(is_small, picked(*axis, FLOAT), picked(*axis, DOUBLE)) for axis in axes]
+
+
+def _gathered(x: Value, indices: Sequence[Value]) -> Value:
+    """Pick along the last axis first: it is the slowest, and the tensor mostly grows."""
+    for axis in reversed(range(len(indices))):
+        x = op.Gather(x, indices[axis], axis=2 + axis)
+    return x
+
+
+@register(_NEAREST, when=_needs_indices)
+def nearest_by_index(self: Real, output_size: Any, *scales: Any) -> Value:
+    """Resize rounds some positions to another pixel than eager does."""
+    each = _scale_of_each_axis(len(self.shape) - 2, scales)
+    return _gathered(self, _nearest_indices(self, output_size, each))
+
+
+def _resized(x: Value, counts: Sequence[Value]) -> Value:
+    sizes = op.Concat(op.Shape(x, end=2), *counts, axis=0)
+    return op.Resize(
+        x, None, None, sizes, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    )
+
+
+def _may_need_indices(self: Tensor, output_size: Any, *scales: Any) -> bool:
+    is_dynamic = not is_static(*self.shape[2:], *(output_size or ()))
+    return is_dynamic and _needs_indices(self, output_size, *scales)
+
+
+@register(_NEAREST, when=_may_need_indices, dtypes=[torch.float32, torch.uint8])
+def nearest_by_trial(self: Real, output_size: Any, *scales: Any) -> Value:
+    """Resize is many times faster than Gather, and at most sizes it picks eager's pixels.
+
+    Whether it does at these sizes shows when it resizes the pixels' own numbers.
+    """
+    each = _scale_of_each_axis(len(self.shape) - 2, scales)
+    indices = _nearest_indices(self, output_size, each)
+    counts = [op.Shape(index) for index in indices]
+    errors = []
+    for axis, index in enumerate(indices):
+        numbers = op.Cast(op.Range(0, op.Squeeze(size_of(self, 2 + axis)), 1), to=FLOAT)
+        found = _resized(op.Reshape(numbers, [1, 1, -1]), [counts[axis]])
+        errors.append(op.ReduceSum(op.Abs(found - op.Cast(index, to=FLOAT)), keepdims=0))
+    # Resize cannot tell the scale of an empty batch.
+    is_right = op.And(op.Equal(op.Sum(*errors), 0), op.Size(self) > 0)
+    return op.If(
+        is_right,
+        then_branch=lambda: [_resized(self, counts)],
+        else_branch=lambda: [_gathered(self, indices)],
+    )
 
 
 def _keeps_size(size: Any, count: Any, scale: float | None) -> bool:
@@ -89,14 +169,20 @@ def _has_idle_scale(input: Tensor, output_size: Any, scale_factors: Any) -> bool
     return any(_keeps_size(*axis) for axis in _axes(input, output_size, [scale_factors]))
 
 
-@adapts(_vector_forms(*_LINEAR), when=_has_idle_scale)
+@register(_LINEAR_VECTOR_FORMS, when=_has_idle_scale)
+@Decomposition
 def without_idle_scales(
-    overload: Any, input: Tensor, output_size: Any, align_corners: bool, scale_factors: Any
+    input: FloatTensor,
+    output_size: Any,
+    align_corners: bool,
+    scale_factors: Any,
+    *,
+    aten_operator: Any,
 ) -> Any:
-    """Eager copies an axis whose size stays, whatever its scale."""
+    """Eager copies an axis whose size stays, whatever its scale. Resize interpolates it."""
     axes = _axes(input, output_size, [scale_factors])
     scales = [1.0 if _keeps_size(size, count, scale) else scale for size, count, scale in axes]
-    return overload(input, None, align_corners, scales)
+    return aten_operator(input, None, align_corners, scales)
 
 
 def _has_unsteady_size(input: Tensor, output_size: Any, scale_factors: Any) -> bool:
@@ -114,5 +200,9 @@ def uses_scales(self: Tensor, output_size: Any, align_corners: bool, *scales: An
     )
 
 
-adapts(_vector_forms(*_LINEAR, "upsample_bicubic2d"), when=_has_unsteady_size)(decomposed)
-adapts(f"{' '.join(_LINEAR)} upsample_bicubic2d", when=uses_scales)(decomposed)
+@register([*_LINEAR, "aten::upsample_bicubic2d"], when=uses_scales)
+@register([*_LINEAR_VECTOR_FORMS, "aten::upsample_bicubic2d.vec"], when=_has_unsteady_size)
+@Decomposition
+def interpolate_by_index(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
+    """Resize takes a size or a scale, and rounds the one from the other otherwise than eager."""
+    return by_torch(aten_operator, self, *args)

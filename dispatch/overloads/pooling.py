@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
-from dispatch.overloads.registering import adapts, composes
+from dispatch.matching.overload import Decomposition
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import FloatTensor, NumberTensor
 from dispatch.overloads.vocabulary import Tensor, aten, is_static, positions
 
 
@@ -41,9 +43,11 @@ def _is_uneven(self: Tensor, output_size: Sequence[int]) -> bool:
     return any(not is_static(size, count) or size % count for size, count in pairs)
 
 
-@composes("_adaptive_avg_pool3d")
-@composes("_adaptive_avg_pool2d", when=_is_uneven)
-def adaptive_average(self: Tensor, output_size: Sequence[int]) -> Tensor:
+@register("aten::_adaptive_avg_pool3d")
+@register("aten::_adaptive_avg_pool2d", when=_is_uneven)
+@Decomposition
+def adaptive_average(self: FloatTensor, output_size: Sequence[int]) -> Tensor:
+    """ONNX's windows all have one size, and torch's decomposition fixes dynamic sizes."""
     x = _widened(self)
     for dim, count in enumerate(output_size, -len(output_size)):
         starts, ends, length = _adaptive_bounds(x, dim, count)
@@ -51,8 +55,33 @@ def adaptive_average(self: Tensor, output_size: Sequence[int]) -> Tensor:
     return x.to(self.dtype)
 
 
-@composes("adaptive_max_pool3d adaptive_max_pool2d", when=_is_uneven)
-def adaptive_maximum(self: Tensor, output_size: Sequence[int]) -> tuple[Tensor, Tensor]:
+def _maximum(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """Like `max`, but a pool points to the last of several NaNs."""
+    values, best = x.max(dim)
+    last_nan = (x.isnan() * positions(x, dim)).amax(dim)
+    return values, torch.where(values.isnan(), last_nan, best)
+
+
+def _is_global(output_size: Sequence[int]) -> bool:
+    return is_static(*output_size) and all(count == 1 for count in output_size)
+
+
+@register(["aten::adaptive_max_pool2d", "aten::adaptive_max_pool3d"], when=_is_global)
+@Decomposition
+def global_maximum(self: FloatTensor, output_size: Sequence[int]) -> list[Tensor]:
+    """One reduction is much faster than a pool that also finds positions."""
+    kept = self.shape[: -len(output_size)]
+    results = _maximum(self.flatten(len(kept)), -1)
+    return [result.reshape(*kept, *output_size) for result in results]
+
+
+@register(
+    ["aten::adaptive_max_pool2d", "aten::adaptive_max_pool3d"],
+    when=lambda self, output_size: _is_uneven(self, output_size) and not _is_global(output_size),
+)
+@Decomposition
+def adaptive_maximum(self: FloatTensor, output_size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """ONNX's windows all have one size, and torch decomposes only into those."""
     x, stride = self, 1
     places = torch.zeros_like(self, dtype=torch.int64)
     # The last axis goes first, so that of equal maxima the first in memory wins.
@@ -60,22 +89,42 @@ def adaptive_maximum(self: Tensor, output_size: Sequence[int]) -> tuple[Tensor, 
         bounds = _adaptive_bounds(x, dim, output_size[dim])
         places = _windows(places + positions(x, dim) * stride, dim, *bounds)[0]
         stride *= x.shape[dim]
-        x, best = _windows(x, dim, *bounds)[0].max(dim)
+        x, best = _maximum(_windows(x, dim, *bounds)[0], dim)
         places = places.gather(dim, best.unsqueeze(dim)).squeeze(dim)
     return x, places
 
 
+def _is_beyond_onnx(self: Tensor, divisor_override: int | None = None) -> bool:
+    return bool(divisor_override) or not self.is_floating_point()
+
+
+def _has_one_size_for_all(kernel_size: Sequence[int], stride: Sequence[int]) -> bool:
+    return 1 in (len(kernel_size), len(stride))
+
+
+_AVERAGE_POOLS = ["aten::avg_pool2d", "aten::avg_pool3d", "aten::avg_pool1d"]
+
+
+@register(_AVERAGE_POOLS, dtypes=[torch.float64], fallback=True)
+@register(["aten::avg_pool2d", "aten::avg_pool3d"], when=_has_one_size_for_all)
+@register(_AVERAGE_POOLS, when=_is_beyond_onnx)
+@Decomposition
 def average(
-    overload: Any,
-    x: Tensor,
+    x: NumberTensor,
     kernel: Sequence[int],
     stride: Sequence[int],
     padding: Sequence[int],
     ceil_mode: bool,
     count_include_pad: bool,
     divisor_override: int | None = None,
+    *,
+    aten_operator: Any,
 ) -> Tensor:
-    rank, total, divisor = int(overload.name()[-2]), _widened(x), 1
+    """AveragePool has no divisor of one's own and no integers, and on some targets no float64.
+
+    Nor does torchlib repeat a list of one size for each axis.
+    """
+    rank, total, divisor = int(aten_operator.name()[-2]), _widened(x), 1
     for dim in range(-rank, 0):
         width, step, pad = (
             items[dim % len(items)] for items in (kernel, stride or kernel, padding)
@@ -93,16 +142,3 @@ def average(
         divisor = divisor * _along(counts, dim)  # type: ignore[assignment]
     rounding = None if x.is_floating_point() else "trunc"
     return torch.div(total, divisor_override or divisor, rounding_mode=rounding).to(x.dtype)
-
-
-def _is_beyond_onnx(self: Tensor, divisor_override: int | None = None) -> bool:
-    return bool(divisor_override) or not self.is_floating_point()
-
-
-_AVERAGE_POOLS = "avg_pool1d avg_pool2d avg_pool3d"
-adapts(_AVERAGE_POOLS, when=_is_beyond_onnx)(average)
-# torchlib does not repeat a list of one size for each axis.
-adapts(
-    "avg_pool2d avg_pool3d", when=lambda kernel_size, stride: 1 in (len(kernel_size), len(stride))
-)(average)
-adapts(_AVERAGE_POOLS, dtypes=[torch.float64], fallback=True)(average)

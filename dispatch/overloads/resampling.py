@@ -1,16 +1,18 @@
 """Resizing, and transposed convolution, where ONNX's operators mean something else than eager's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from dispatch.matching.overload import NoRightTranslationError
+from dispatch.matching.overload import Decomposition, NoRightTranslationError
 from dispatch.overloads.pixel_positions import uses_scales
-from dispatch.overloads.registering import composes, emits
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import Float, FloatTensor, Integer, NumberTensor, Size
 from dispatch.overloads.vocabulary import INT32, Tensor, Value, aten, is_static, moved_last, op
 
-_ANTIALIASED = "_upsample_bilinear2d_aa _upsample_bicubic2d_aa"
+_ANTIALIASED = ["aten::_upsample_bilinear2d_aa", "aten::_upsample_bicubic2d_aa"]
 
 
 def _resample_axis(x: Value, weights: np.ndarray) -> Value:
@@ -20,50 +22,74 @@ def _resample_axis(x: Value, weights: np.ndarray) -> Value:
     return op.Clip(op.Div(op.MatMul(x, whole) + 2 ** (bits - 1), 2**bits), 0, 255)
 
 
-def _register_for_bytes(names: str, resample: Any) -> None:
-    @emits(names, dtypes=[torch.uint8])
-    def resample_bytes(self: Value, size: Any, align_corners: bool, *scales: Any) -> Value:
-        """Eager resamples uint8 in fixed point, one axis at a time, which Resize does not match."""
-        if len(scales) == 1:
-            scales = scales[0] or (None, None)
-        given = self.shape[2:]
-        if not is_static(*given, *(size or ())):
-            raise NoRightTranslationError("uint8 resizing does not work with dynamic shapes")
-        size = size or [int(length * scale) for length, scale in zip(given, scales, strict=True)]
-        x = op.Cast(self, to=INT32)
-        for axis in (1, 0):
-            if size[axis] != given[axis]:
-                # Resampling each unit vector reads off the weights.
-                units = torch.eye(given[axis], dtype=torch.float64)[:, None, None]
-                weights = resample(units, [1, size[axis]], align_corners, None, scales[axis])
-                x = _resample_axis(x, weights[:, 0, 0].numpy())
-            x = moved_last(x, -2)
-        return op.CastLike(x, self)
+@register(
+    [
+        "aten::upsample_bilinear2d.vec",
+        "aten::upsample_bilinear2d",
+        "aten::upsample_bicubic2d.vec",
+        "aten::upsample_bicubic2d",
+        *_ANTIALIASED,
+    ],
+    dtypes=[torch.uint8],
+)
+def resample_bytes(
+    self: Integer, size: Any, align_corners: bool, *scales: Any, aten_operator: Any
+) -> Value:
+    """Eager resamples uint8 in fixed point, one axis at a time, which Resize does not match."""
+    if len(scales) == 1:
+        scales = scales[0] or (None, None)
+    given = self.shape[2:]
+    if not is_static(*given, *(size or ())):
+        raise NoRightTranslationError("uint8 resizing does not work with dynamic shapes")
+    size = size or [int(length * scale) for length, scale in zip(given, scales, strict=True)]
+    resample, x = aten_operator.overloadpacket.default, op.Cast(self, to=INT32)
+    for axis in (1, 0):
+        if size[axis] != given[axis]:
+            # Resampling each unit vector reads off the weights.
+            units = torch.eye(given[axis], dtype=torch.float64)[:, None, None]
+            weights = resample(units, [1, size[axis]], align_corners, None, scales[axis])
+            x = _resample_axis(x, weights[:, 0, 0].numpy())
+        x = moved_last(x, -2)
+    return op.CastLike(x, self)
 
 
-for _mode in ("bilinear2d", "bicubic2d"):
-    _register_for_bytes(
-        f"upsample_{_mode} upsample_{_mode}.vec", getattr(aten, f"upsample_{_mode}")
+def _antialiasing_weights(size: Any, count: Any, is_cubic: bool, like: Tensor) -> Tensor:
+    """Return the (size, count) matrix that resamples one axis, with the corners aligned."""
+    one = like.new_ones((), dtype=torch.promote_types(like.dtype, torch.float32))
+    step = torch.where(one * count > 1, (one * size - 1) / (one * count - 1), 0)
+    width, device = step.clamp_min(1), like.device
+    centres = step * (torch.arange(count, device=device) + 0.5)
+    gap = ((torch.arange(size, device=device)[:, None] - centres + 0.5) / width).abs()
+    weights = (1 - gap).clamp_min(0)
+    if is_cubic:
+        # Keys's kernel, with the parameter -0.5.
+        far = (gap - 1) * (gap - 2).clamp_max(0) ** 2 * -0.5
+        weights = torch.where(gap < 1, (1.5 * gap - 2.5) * gap * gap + 1, far)
+    return (weights / weights.sum(0)).to(like.dtype)
+
+
+@register(_ANTIALIASED, when=lambda align_corners: align_corners)
+@Decomposition
+def antialias_with_corners(
+    self: FloatTensor, output_size: Sequence[int], *args: Any, aten_operator: Any
+) -> Tensor:
+    """With align_corners=True, Resize places its filter otherwise than eager does."""
+    is_cubic = "cubic" in aten_operator.name()
+    for count in reversed(output_size):
+        self = (self @ _antialiasing_weights(self.shape[-1], count, is_cubic, self)).mT
+    return self
+
+
+@register(_ANTIALIASED, when=uses_scales)
+def resize_by_scales(
+    self: Float, size: Sequence[Size], align_corners: bool, *scales: float, aten_operator: Any
+) -> Value:
+    """torchlib resizes to the size, and so maps coordinates by another ratio than the scale."""
+    mode = "cubic" if "cubic" in aten_operator.name() else "linear"
+    factors = op.Constant(value_floats=[1.0, 1.0, *scales])
+    return op.Resize(
+        self, None, factors, mode=mode, antialias=1, exclude_outside=1, cubic_coeff_a=-0.5
     )
-    _register_for_bytes(f"_upsample_{_mode}_aa", getattr(aten, f"_upsample_{_mode}_aa"))
-
-
-@composes(_ANTIALIASED, when=lambda align_corners: align_corners)
-def antialias_with_corners(*args: Any) -> Tensor:
-    raise NoRightTranslationError("Resize places its filter differently with align_corners=True")
-
-
-def _register_antialiased(name: str, mode: str) -> None:
-    @emits(name, when=uses_scales)
-    def resize_by_scales(self: Value, size: Any, align_corners: bool, *scales: float) -> Value:
-        factors = op.Constant(value_floats=[1.0, 1.0, *scales])
-        return op.Resize(
-            self, None, factors, mode=mode, antialias=1, exclude_outside=1, cubic_coeff_a=-0.5
-        )
-
-
-_register_antialiased("_upsample_bilinear2d_aa", "linear")
-_register_antialiased("_upsample_bicubic2d_aa", "cubic")
 
 
 def _pads_past_stride(stride: list[int], transposed: bool, output_padding: list[int]) -> bool:
@@ -72,11 +98,12 @@ def _pads_past_stride(stride: list[int], transposed: bool, output_padding: list[
     )
 
 
-@composes("convolution", when=_pads_past_stride)
+@register("aten::convolution", when=_pads_past_stride)
+@Decomposition
 def transposed_with_padding(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
+    input: NumberTensor,
+    weight: NumberTensor,
+    bias: NumberTensor | None,
     stride: list[int],
     padding: list[int],
     dilation: list[int],

@@ -1,96 +1,149 @@
-"""Running products and extremes, as Scan nodes, which keep eager's order of operations."""
+"""Running products and extremes, in logarithmically many steps.
+
+After the step with distance d, each element has combined the 2 * d elements that end at it.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import onnx_ir as ir
+import torch
 
 from dispatch import dtypes
-from dispatch.overloads.elementary import log_of_sum
-from dispatch.overloads.registering import emits
-from dispatch.overloads.vocabulary import FLOAT, HALVES, Value, op, size_of
+from dispatch.overloads.bits import scaled
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import Exact, Float, Real
+from dispatch.overloads.vocabulary import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    HALVES,
+    INT32,
+    INT64,
+    Value,
+    has_sign_bit,
+    in_full_precision,
+    is_finite,
+    op,
+    size_of,
+)
+
+# Moves a tensor along the axis by the step's distance, and fills the gap with a number.
+Shift = Callable[[Value, float], Value]
 
 
-def _lengthened(x: Value, dim: int, filler: Value = None) -> Value:
-    """Append one element: ONNX Runtime's Scan fails on an axis that is empty at run time."""
-    return op.Pad(x, [0, 1], filler, [dim])
+def _by_doubling(state: Sequence[Value], dim: int, step: Callable[..., Sequence[Value]]) -> Any:
+    """Apply `step(shift, *state)` at the distances 1, 2, 4 and so on, below the axis's length."""
+    known = state[0].shape[dim]
+    dim %= len(state[0].shape)
+
+    def shift_by(distance: Value) -> Shift:
+        return lambda x, filler: op.Pad(x, distance, op.CastLike(filler, x), [dim])
+
+    if type(known) is int:
+        for power in range(max(known - 1, 0).bit_length()):
+            state = step(shift_by([2**power, -(2**power)]), *state)
+        return state
+    length = op.Squeeze(size_of(state[0], dim))
+
+    def body(_: Value, __: Value, distance: Value, *carried: Value) -> list[Value]:
+        stepped = step(shift_by(distance * [1, -1]), *carried)
+        return [distance * 2 < length, distance * 2, *stepped]
+
+    results = op.Loop(None, length > 1, 1, *state, body=body)[1:]
+    for result, start in zip(results, state, strict=True):
+        result.shape = start.shape.copy()
+    return results
 
 
-def _accumulate(x: Value, dim: int, start: float, combine: Callable[..., Value]) -> Any:
-    """Return the final value, and all values on the way."""
-    wide = op.Cast(x, to=FLOAT) if x.dtype in HALVES else x
-    dim %= len(x.shape)
-    others = op.Concat(op.Shape(x, end=dim), op.Shape(x, start=dim + 1), axis=0)
-    start = op.CastLike(start, wide)
-    total, running = op.Scan(
-        op.Expand(start, others),
-        _lengthened(wide, dim, start),
-        body=lambda total, element: [combine(total, element)] * 2,
-        num_scan_inputs=1,
-        scan_input_axes=[dim],
-        scan_output_axes=[dim],
-    )
-    return op.CastLike(total, x), op.CastLike(op.Slice(running, [0], [-1], [dim]), x)
+def _running_product(x: Value, dim: int) -> Value:
+    return _by_doubling([x], dim, lambda shift, product: [product * shift(product, 1)])[0]
 
 
-def _multiply(first: Value, second: Value) -> Value:
-    return op.And(first, second) if first.dtype is ir.DataType.BOOL else first * second
+@register("aten::cumprod")
+def exact_cumprod(self: Exact, dim: int, *, dtype: int | None = None) -> Value:
+    """ONNX has no running product before opset 26, and torch's decomposition is quadratic."""
+    if not len(self.shape):
+        return self
+    return op.CastLike(_running_product(op.Cast(self, to=INT64), dim), self)
 
 
-@emits("cumprod")
-def cumprod(self: Value, dim: int, *, dtype: int | None = None) -> Value:
-    return _accumulate(self, dim, 1, _multiply)[1] if len(self.shape) else self
+@register("aten::cumprod", dtypes=[*dtypes.HALVES, torch.float32])
+def cumprod_by_logarithms(self: Float, dim: int, *, dtype: int | None = None) -> Value:
+    """CumSum is one pass, and float64 logarithms have more digits than the result needs."""
+    if not len(self.shape):
+        return self
+    magnitude = op.CastLike(op.Exp(op.CumSum(op.Log(op.Cast(op.Abs(self), to=DOUBLE)), dim)), self)
+    flips = op.BitwiseAnd(op.CumSum(op.Cast(has_sign_bit(self), to=INT32), dim), 1)
+    return magnitude * op.CastLike(1 - 2 * flips, self)
 
 
-@emits("prod prod.dim_int", dtypes=dtypes.EXACT)
-def exact_product(
-    self: Value, dim: int | None = None, keepdim: bool = False, *, dtype: int | None = None
-) -> Value:
-    """ONNX Runtime's ReduceProd multiplies integers as float64."""
-    if dim is None or not len(self.shape):
-        self, dim, keepdim = op.Reshape(self, [-1]), 0, False
-    product = _accumulate(self, dim, 1, _multiply)[0]
-    return op.Unsqueeze(product, [dim]) if keepdim else product
+@register("aten::cumprod")
+@in_full_precision
+def cumprod(self: Float, dim: int, *, dtype: int | None = None) -> Value:
+    """ONNX has no running product before opset 26, and torch's decomposition is quadratic.
+
+    The product of a stretch can overflow where no running product does. So each factor gives up
+    the power of two that keeps the running product near 1, which rounds nothing.
+    """
+    if not len(self.shape):
+        return self
+    sizes = op.Log(op.Abs(self)) / math.log(2)
+    sizes = op.Where(op.Abs(sizes) < math.inf, sizes, 0)
+    exponents = op.Round(op.CumSum(sizes, dim))
+    taken = exponents - op.Pad(exponents, [1, -1], None, [dim])
+    # Half of this exponent is still finite, so that 0 and infinity keep their values.
+    limit = 2**self.dtype.exponent_bitwidth - 4
+    return scaled(_running_product(scaled(self, -taken), dim), op.Clip(exponents, -limit, limit))
 
 
-@emits("logcumsumexp")
-def logcumsumexp(self: Value, dim: int) -> Value:
-    """Subtracting one maximum for the whole axis would flush the early terms to zero."""
-    return _accumulate(self, dim, -math.inf, log_of_sum)[1] if len(self.shape) else self
+def _running_extreme(x: Value, dim: int, is_maximum: bool) -> Value:
+    if x.dtype is BOOL:
+        return op.Cast(_running_extreme(op.Cast(x, to=INT32), dim, is_maximum), to=BOOL)
+    low, high = (x.dtype.min, x.dtype.max) if x.dtype.is_integer() else (-math.inf, math.inf)
+    choose, neutral = (op.Max, low) if is_maximum else (op.Min, high)
+    return _by_doubling([x], dim, lambda shift, best: [choose(best, shift(best, neutral))])[0]
 
 
-def _running_extreme(x: Value, dim: int, beats: Any) -> Any:
-    if not len(x.shape):
-        return x, 0
-    dim %= len(x.shape)
-
-    def step(best: Value, place: Value, element: Value, position: Value) -> list[Value]:
-        wins = beats(element, best)
-        if x.dtype.is_floating_point():
-            wins = op.Or(wins, op.IsNaN(element))
-        return [op.Where(wins, element, best), op.Where(wins, position, place)] * 2
-
-    x = _lengthened(x, dim)
-    first = op.Gather(x, 0, axis=dim)
-    results = op.Scan(
-        first,
-        op.Expand(0, op.Shape(first)),
-        x,
-        op.Range(0, op.Squeeze(size_of(x, dim)), 1),
-        body=step,
-        num_scan_inputs=2,
-        scan_input_axes=[dim, 0],
-        scan_output_axes=[dim, dim],
-    )
-    return [op.Slice(result, [0], [-1], [dim]) for result in results[2:]]
+def _latest(flags: Value, dim: int) -> Value:
+    """Return the position of the last true flag up to each place. Each slice starts with one."""
+    order = list(range(len(flags.shape)))
+    order[dim], order[-1] = order[-1], order[dim]
+    rows = op.Transpose(flags, perm=order)
+    flat = op.Reshape(rows, [-1])
+    positions = op.Reshape(op.NonZero(flat), [-1])
+    if len(order) > 1:
+        positions = op.Mod(positions, op.Max(size_of(rows, -1), 1))
+    latest = op.GatherElements(op.Pad(positions, [1, 0]), op.CumSum(op.Cast(flat, to=INT64), 0))
+    return op.Transpose(op.Reshape(latest, op.Shape(rows), allowzero=True), perm=order)
 
 
-@emits("cummax")
-def cummax(self: Value, dim: int) -> Any:
-    return _running_extreme(self, dim, op.GreaterOrEqual)
+@register(["aten::cummax", "aten::cummin"])
+def running_extreme(self: Real, dim: int, *, aten_operator: Any) -> tuple[Value, Value]:
+    """torchlib has no function. Of equal extremes the latest wins, and so does every NaN."""
+    if not len(self.shape):
+        return self, 0
+    x = op.Cast(self, to=FLOAT) if self.dtype in HALVES else self
+    best = _running_extreme(x, dim, is_maximum=aten_operator.name() == "aten::cummax")
+    wins = op.Equal(x, best)
+    if x.dtype.is_floating_point() and not is_finite():
+        wins = op.Or(wins, op.IsNaN(x))
+    return op.CastLike(best, self), _latest(wins, dim)
 
 
-@emits("cummin")
-def cummin(self: Value, dim: int) -> Any:
-    return _running_extreme(self, dim, op.LessOrEqual)
+@register("aten::logcumsumexp")
+@in_full_precision
+def logcumsumexp(self: Float, dim: int) -> Value:
+    """torchlib subtracts one maximum for the whole axis, which flushes the early terms to zero.
+
+    Here each sum is kept relative to the running maximum at its own place.
+    """
+    if not len(self.shape):
+        return self
+    peaks = op.Clip(_running_extreme(self, dim, True), self.dtype.min, self.dtype.max)
+
+    def step(shift: Shift, sums: Value) -> list[Value]:
+        return [sums + shift(sums, 0) * op.Exp(shift(peaks, -math.inf) - peaks)]
+
+    (sums,) = _by_doubling([op.Exp(self - peaks)], dim, step)
+    return op.Log(sums) + peaks

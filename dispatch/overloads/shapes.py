@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from dispatch.matching.overload import NoRightTranslationError
-from dispatch.overloads.indexing import is_whole_storage
-from dispatch.overloads.registering import composes, emits
-from dispatch.overloads.vocabulary import Tensor, Value, moved_last, op, size_of
+from dispatch.matching.overload import Decomposition
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import AnyTensor, AnyValue, Number, Size
+from dispatch.overloads.vocabulary import Tensor, Value, aten, moved_last, op, size_of
 from dispatch.torch_internals import statically_known_true, sym_eq
 
 
@@ -16,24 +16,28 @@ def _shapes_differ(self: Tensor, src: Tensor) -> bool:
     return not statically_known_true(sym_eq(tuple(self.shape), tuple(src.shape)))
 
 
-@emits("copy", when=_shapes_differ)
-def broadcasting_copy(self: Value, src: Value) -> Value:
-    return op.Reshape(op.Expand(op.CastLike(src, self), op.Shape(self)), op.Shape(self))
+@register("aten::copy", when=_shapes_differ)
+def broadcasting_copy(self: AnyValue, src: AnyValue) -> Value:
+    """torchlib returns the source in its own shape."""
+    shape = op.Shape(self)
+    return op.Reshape(op.Expand(op.CastLike(src, self), shape), shape, allowzero=True)
 
 
-@emits("prims::view_of prims::clone")
-def unchanged(self: Value) -> Value:
+@register(["prims::view_of", "prims::clone"])
+def unchanged(self: AnyValue) -> Value:
+    """torch's decompositions end in these primitives, for which torchlib has no function."""
     return self
 
 
-@emits("_neg_view")
-def negated(self: Value) -> Value:
+@register("aten::_neg_view")
+def negated(self: Number) -> Value:
+    """torchlib has no function for the imaginary part of a lazy conjugate."""
     return -self
 
 
-@emits("diagonal diagonal_copy")
-def diagonal(self: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
-    """Pick the elements: multiplying by a mask would spread each NaN and infinity."""
+@register(["aten::diagonal", "aten::diagonal_copy"])
+def diagonal(self: AnyValue, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    """torchlib multiplies by a mask, which spreads each NaN and infinity. This picks."""
     rows, columns = size_of(self, dim1), size_of(self, dim2)
     moved = moved_last(self, dim1, dim2)
     flat_shape = op.Concat(op.Shape(moved, end=-2), rows * columns, axis=0)
@@ -47,8 +51,9 @@ def _is_not_one(self: Tensor, dim: int) -> bool:
     return bool(self.ndim) and not statically_known_true(self.shape[dim] == 1)
 
 
-@emits("squeeze.dim", when=_is_not_one)
-def squeeze_nothing(self: Value, dim: int) -> Value:
+@register("aten::squeeze.dim", when=_is_not_one)
+def squeeze_nothing(self: AnyValue, dim: int) -> Value:
+    """Eager keeps a dimension whose size is not 1, where Squeeze fails."""
     return self
 
 
@@ -56,23 +61,36 @@ def _is_skipped(tensor: Tensor) -> bool:
     return tensor.ndim == 1 and statically_known_true(tensor.shape[0] == 0)
 
 
-@composes("cat concat concatenate", when=lambda tensors: any(map(_is_skipped, tensors)))
-def cat_without_empty(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+@register(
+    ["aten::cat", "aten::concat", "aten::concatenate"],
+    when=lambda tensors: any(map(_is_skipped, tensors)),
+)
+@Decomposition
+def cat_without_empty(tensors: Sequence[AnyTensor], dim: int = 0) -> Tensor:
     """Eager ignores an empty one-dimensional tensor, whatever the rank of the others."""
     return torch.cat([item for item in tensors if not _is_skipped(item)], dim)
 
 
-@emits("split_with_sizes", fallback=True)
-def split_with_sizes(self: Value, split_sizes: Sequence[Value], dim: int = 0) -> Any:
-    """Split takes every dtype, which sequences in ONNX Runtime do not."""
-    return op.Split(self, split_sizes, axis=dim)
+@register("aten::split_with_sizes")
+def split_with_sizes(self: AnyValue, split_sizes: Sequence[Size], dim: int = 0) -> Any:
+    """torchlib makes an ONNX sequence, which many runtimes lack and no optimiser sees through."""
+    return op.Split(self, split_sizes, axis=dim) if len(split_sizes) > 1 else [self]
 
 
-@composes("as_strided", when=lambda self: not is_whole_storage(self))
-def as_strided_of_view(self: Tensor, *args: Any) -> Tensor:
-    raise NoRightTranslationError(
-        "its strides count in the storage of a view, which ONNX does not have"
-    )
+@register("aten::split.Tensor")
+@Decomposition
+def split(self: AnyTensor, split_size: int, dim: int = 0) -> Any:
+    """torchlib makes an ONNX sequence, although capture has fixed the number of pieces."""
+    whole = len(aten.split.Tensor(self, split_size, dim)) - 1
+    sizes = [*[split_size] * whole, self.shape[dim] - split_size * whole]
+    return aten.split_with_sizes(self, sizes, dim)
+
+
+@register("aten::unbind.int")
+@Decomposition
+def unbind(self: AnyTensor, dim: int = 0) -> list[Tensor]:
+    """torchlib makes two nodes for each piece, or an ONNX sequence."""
+    return [self.select(dim, index) for index in range(self.shape[dim])]
 
 
 def _gathered_padding(x: Value, pad: Sequence[Value], mode: str) -> Value:
@@ -88,23 +106,27 @@ def _gathered_padding(x: Value, pad: Sequence[Value], mode: str) -> Value:
     return x
 
 
-def _crops(pad: Sequence[int]) -> bool:
-    return not all(statically_known_true(amount >= 0) for amount in pad)
+def _crops(padding: Sequence[int]) -> bool:
+    return not all(statically_known_true(amount >= 0) for amount in padding)
 
 
-@emits("pad", when=lambda pad, mode: mode in ("reflect", "replicate") and _crops(pad))
-def pad_by_index(self: Value, pad: Sequence[Value], mode: str, value: Any = None) -> Value:
-    """Pad crops before it extends, eager after."""
+@register("aten::pad", when=lambda pad, mode: mode in ("reflect", "replicate") and _crops(pad))
+def pad_and_crop(self: AnyValue, pad: Sequence[Size], mode: str, value: Any = None) -> Value:
+    """Pad crops before it extends, and eager after."""
     return _gathered_padding(self, pad, mode)
 
 
-def _register_cropping(name: str, mode: str) -> None:
-    names = " ".join(f"{name}_pad{rank}d" for rank in (1, 2, 3))
+@register(
+    ["aten::reflection_pad1d", "aten::reflection_pad2d", "aten::reflection_pad3d"], when=_crops
+)
+def reflect_and_crop(self: AnyValue, padding: Sequence[Size]) -> Value:
+    """Pad crops before it reflects, and eager after."""
+    return _gathered_padding(self, padding, "reflect")
 
-    @emits(names, when=lambda padding: _crops(padding))
-    def pad_and_crop(self: Value, padding: Sequence[Value]) -> Value:
-        return _gathered_padding(self, padding, mode)
 
-
-_register_cropping("reflection", "reflect")
-_register_cropping("replication", "replicate")
+@register(
+    ["aten::replication_pad1d", "aten::replication_pad2d", "aten::replication_pad3d"], when=_crops
+)
+def replicate_and_crop(self: AnyValue, padding: Sequence[Size]) -> Value:
+    """Pad crops before it repeats the edge, and eager after."""
+    return _gathered_padding(self, padding, "replicate")

@@ -1,74 +1,85 @@
 """What graphs hold besides tensors: symbolic sizes, the results of `item()`, and tokens."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from dispatch.overloads import elementary
-from dispatch.overloads.registering import SUPPLEMENTS, UNTYPED, emits
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import Float, Real
 from dispatch.overloads.vocabulary import DOUBLE, INT64, Value, aten, op
 
 _ERROR_CHECK = aten._linalg_check_errors.default
+_ROUNDINGS = {
+    math.floor: op.Floor,
+    math.ceil: op.Ceil,
+    math.trunc: op.Identity,
+    torch.sym_int: op.Identity,
+}
+_FUNCTIONS = {
+    torch._sym_sqrt: op.Sqrt,
+    torch._sym_sin: op.Sin,
+    torch._sym_cos: op.Cos,
+    torch._sym_tanh: op.Tanh,
+    torch._sym_log2: lambda x: op.Log(x) / math.log(2),
+    torch._sym_tan: elementary.tan,
+    torch._sym_sinh: elementary.sinh,
+    torch._sym_cosh: elementary.cosh,
+    torch._sym_asin: elementary.asin,
+    torch._sym_acos: elementary.acos,
+    torch._sym_atan: elementary.atan,
+}
 
 
-@emits("torch::sym_float")
-def to_float(a: Value) -> Value:
+@register("torch::sym_float")
+def to_float(a: Real) -> Value:
+    """Python's floats are float64, and the built-in function makes a float32."""
     return op.Cast(a, to=DOUBLE)
 
 
-@emits("_operator::truediv")
-def true_divide(a: Value, b: Value) -> Value:
+@register("_operator::truediv")
+def true_divide(a: Real, b: Real) -> Value:
+    """Python divides in float64, and the built-in function in float32."""
     return op.Div(a, b)
 
 
-@emits("_local_scalar_dense")
-def item(self: Value) -> Value:
+@register("aten::_local_scalar_dense")
+def item(self: Real) -> Value:
+    """A Python number is a float64, an int64 or a bool, whatever tensor it came from."""
     number = op.Reshape(self, [])
     if self.dtype.is_floating_point():
         return op.Cast(number, to=DOUBLE)
     return op.Cast(number, to=INT64) if self.dtype.is_integer() else number
 
 
-@emits("sym_size.int", complex=True)
-def size_of_complex(self: Value, dim: int) -> Value:
+@register("aten::sym_size.int", complex=True)
+def size_of_complex(self: Float, dim: int) -> Value:
+    """torchlib has no function for complex tensors, whose last axis holds the two parts."""
     return op.Gather(op.Shape(self, end=-1), dim)
 
 
-@emits("builtins::round", when=lambda number, digits=None: digits is None)
-def round_to_integer(number: Value, digits: None = None) -> Value:
+@register("builtins::round", when=lambda number, digits=None: digits is None)
+def round_to_integer(number: Real, digits: None = None) -> Value:
+    """torch has no function for it. Round, like Python, takes a half to the even number."""
     return number if number.dtype is INT64 else op.Cast(op.Round(number), to=INT64)
 
 
-def _register_unary(target: Any, emit: Callable[[Value], Value], to: int) -> None:
-    def of_number(a: Value) -> Value:
-        return a if a.dtype is INT64 is to else op.Cast(emit(to_float(a)), to=to)
-
-    UNTYPED.add(of_number)
-    SUPPLEMENTS.register(target, of_number)
-
-
-for _target, _emit in {
-    math.floor: op.Floor,
-    math.ceil: op.Ceil,
-    math.trunc: op.Identity,
-    torch.sym_int: op.Identity,
-}.items():
-    _register_unary(_target, _emit, INT64)
-
-for _name, _emit in {
-    "sqrt": op.Sqrt,
-    "sin": op.Sin,
-    "cos": op.Cos,
-    "tanh": op.Tanh,
-    "log2": lambda x: op.Log(x) / math.log(2),
-    **{name: getattr(elementary, name) for name in "tan sinh cosh asin acos atan".split()},
-}.items():
-    _register_unary(getattr(torch, f"_sym_{_name}"), _emit, DOUBLE)
+@register(list(_ROUNDINGS))
+def to_integer(a: Real, *, aten_operator: Any) -> Value:
+    """Python returns an integer, where the built-in functions keep a float or go through one."""
+    if a.dtype is INT64:
+        return a
+    return op.Cast(_ROUNDINGS[aten_operator](to_float(a)), to=INT64)
 
 
-@emits("higher_order::with_effects", when=lambda token, effect, *_, **__: effect is _ERROR_CHECK)
-def skip_error_check(token: Value, *args: Any, **kwargs: Any) -> list[Value]:
+@register(list(_FUNCTIONS))
+def function_of_number(a: Real, *, aten_operator: Any) -> Value:
+    """torch has no functions for these, which Python computes in float64."""
+    return _FUNCTIONS[aten_operator](to_float(a))
+
+
+@register("higher_order::with_effects", when=lambda token, effect, *_, **__: effect is _ERROR_CHECK)
+def skip_error_check(token: Any, *args: Any, **kwargs: Any) -> list[Value]:
     """Like the assertions that torch removes, this only raises, which a model cannot."""
     return [token, None]

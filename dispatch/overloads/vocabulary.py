@@ -1,12 +1,14 @@
 """What the overloads are written with."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 import onnx_ir as ir
 import torch
 from onnxscript import opset18
+
+from dispatch.torch_internals import decomposition_of
 
 # A traced ONNX value. It has Python's arithmetic operators, which its static type lacks.
 Value = Any
@@ -81,3 +83,19 @@ def positions(x: Tensor, dim: int) -> Tensor:
     """Return each element's index along one dimension, in a shape that broadcasts to `x`."""
     trailing = x.ndim - 1 - dim % x.ndim
     return torch.arange(x.shape[dim], device=x.device)[(..., *[None] * trailing)]
+
+
+def count_of(x: Value, dims: Iterable[int]) -> Value:
+    """Return the product of some dimensions, as a tensor of one element."""
+    sizes = [size_of(x, dim) for dim in dims]
+    return functools.reduce(op.Mul, sizes) if sizes else op.Constant(value_ints=[1])
+
+
+def by_torch(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call torch's own decomposition of an operator, from a decomposition of ours."""
+    return decomposition_of(operator)(*args, **kwargs)
+
+
+def is_finite() -> bool:
+    """Say whether the user has promised that no NaN or infinity arrives."""
+    return False

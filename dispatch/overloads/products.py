@@ -1,0 +1,68 @@
+"""Matrix products and their sums."""
+
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from dispatch.matching.overload import Decomposition
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import Number, NumberTensor, RealTensor
+from dispatch.overloads.vocabulary import Tensor, Value, by_torch, op
+
+
+@register(
+    ["aten::baddbmm", "aten::addmm", "aten::addmv", "aten::addr"], when=lambda beta: beta == 0
+)
+@Decomposition
+def without_addend(self: RealTensor, *args: Any, aten_operator: Any, **kwargs: Any) -> Any:
+    """With beta=0 eager ignores the addend even where it is NaN. torchlib multiplies it by 0."""
+    return by_torch(aten_operator, self, *args, **kwargs)
+
+
+@register("aten::addbmm", when=lambda beta: beta == 0)
+@Decomposition
+def addbmm(
+    self: NumberTensor, batch1: NumberTensor, batch2: NumberTensor, *, beta: float, alpha: float
+) -> Tensor:
+    """With beta=0 eager ignores the addend even where it is NaN. torchlib multiplies it by 0."""
+    return (torch.bmm(batch1, batch2).sum(0) * alpha).to(self.dtype)
+
+
+def _labels(term: str, hidden: int) -> list[Any]:
+    """Return a term's labels. Those behind an ellipsis are numbers, counted from its end."""
+    before, ellipsis, after = term.partition("...")
+    return [*before, *range(-hidden if ellipsis else 0, 0), *after]
+
+
+def _spelled_out(equation: str, shapes: Sequence[Any]) -> str:
+    """Rewrite an equation with a result, and with no ellipsis and no broadcasting."""
+    given, arrow, wanted = equation.replace(" ", "").partition("->")
+    terms = [
+        _labels(term, len(shape) - len(term.replace("...", "")))
+        for term, shape in zip(given.split(","), shapes, strict=True)
+    ]
+    if not arrow:
+        wanted = "..." + "".join(sorted(x for x in given if x.isalpha() and given.count(x) == 1))
+    labels = [label for term in terms for label in term]
+    result = _labels(wanted, -min([0, *(label for label in labels if isinstance(label, int))]))
+    axes = [list(zip(term, shape, strict=True)) for term, shape in zip(terms, shapes, strict=True)]
+    long = {label for term in axes for label, size in term if size != 1}
+    # An axis of size 1 that meets a longer one gets a label of its own, and is summed away.
+    terms = [
+        [(label, place) if size == 1 and label in long else label for label, size in term]
+        for place, term in enumerate(axes)
+    ]
+    distinct = dict.fromkeys(label for term in terms for label in term)
+    if len(distinct) > len(string.ascii_letters):
+        raise NotImplementedError("it needs more labels than there are letters")
+    letters = dict(zip(distinct, string.ascii_letters, strict=False))
+    *operands, output = ("".join(letters[label] for label in term) for term in [*terms, result])
+    return f"{','.join(operands)}->{output}"
+
+
+@register("aten::einsum")
+def einsum(equation: str, tensors: Sequence[Number], *, path: Any = None) -> Value:
+    """Einsum cannot sum over an ellipsis, nor broadcast a label or ellipses of unequal ranks."""
+    return op.Einsum(*tensors, equation=_spelled_out(equation, [item.shape for item in tensors]))

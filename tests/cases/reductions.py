@@ -1,0 +1,70 @@
+"""Extremes, other reductions, histograms and scans."""
+
+import torch
+
+from tests.cases import DYNAMIC
+from tests.cases.operands import (
+    aten,
+    big,
+    calls,
+    joined,
+    mask,
+    odd,
+    single,
+    spoilt,
+    whole,
+    wide,
+    x,
+    y,
+)
+
+many = spoilt(4096, 4)
+edges = torch.tensor([-5.0, -1.0, 0.5, 7.0])
+# No running product of these overflows, but the product of a stretch does.
+steep = torch.tensor([[1e-30, 1e30, 1e30, -2.0], [0.0, 1e30, 1e30, 1e30]])
+
+CASES = joined(
+    calls(
+        ("max min amax amin argmax argmin", odd),
+        ("amax amin", odd, [0]),
+        ("amax amin", many, [1]),
+        ("amax", whole[0, 0], [0]),
+        ("argmax argmin max.dim min.dim", odd, 1),
+        ("argmax argmin max.dim", many, 1),
+        ("argmin", whole, None, True),
+        ("topk", single, 1),
+        ("all.dim any.dim prod.dim_int", single, 0),
+        ("all.dims any.dims logsumexp mean.dim", single, [0]),
+        ("linalg_vector_norm", x, 2, None, True),
+        ("linalg_vector_norm", single, 2, [0]),
+        ("prims::var", x, [0], 4),
+        ("histc", x, 5),
+        ("histogram.bin_ct", x, 5, {"weight": y, "density": True}),
+        ("histogram.bin_ct", odd, 3, {"range": [-1.0, 3.0]}),
+        ("histogram.bins_tensor", odd, edges),
+        ("_histogramdd_bin_edges _histogramdd_from_bin_cts", x.view(6, 2), [2, 3]),
+        ("_histogramdd_from_bin_tensors", x.view(6, 2), [edges, edges * 2], {"density": True}),
+        ("segment_reduce", x, "mean", {"lengths": torch.tensor([1, 0, 2]), "unsafe": True}),
+        ("segment_reduce", x, "max", {"offsets": torch.tensor([[1, 1, 3]] * 3), "axis": 1}),
+        ("cumprod", x, 1),
+        ("cumprod", big, 0),
+        ("cumprod", wide, 0),
+        ("cumprod", steep, 1),
+        ("cumprod", steep.double() ** 7, 1),
+        ("cumprod cummax cummin logcumsumexp", odd, 0),
+        ("cummax cummin logcumsumexp", odd, -1),
+        ("cummax cummin", mask, 0),
+        ("cummax cummin", big, 1),
+        ("logcumsumexp", x * 100, 1),
+    ),
+    {
+        "aten::any": [(lambda x: x[x > 99].any(), x)],
+        "aten::any.dim": [
+            (lambda x: x[x[:, 0] > 99].any(0), x),
+            (lambda x: x.any(1), mask, DYNAMIC),
+        ],
+        "aten::any.dims": [(lambda x: aten.any.dims(x[x[:, 0] > 99], [0, 1], True), x)],
+        "aten::mean": [(lambda x: x[x > 99].mean(), x)],
+        "aten::mean.dim": [(lambda x: x[x[:, 0] > 99].mean(0), x)],
+    },
+)
