@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
-from dispatch.exporting import capture, splicing
+from dispatch.exporting import capture, splicing, storage
 from dispatch.matching.registry import Snapshot
 
 _AUTOCAST = torch.ops.higher_order.wrap_with_autocast
@@ -49,6 +49,8 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
             first = first or error
         else:
             torch_internals.remove_assertions(decomposed.graph_module)
+            for module in graph_modules(decomposed):
+                storage.rebase_strided_views(module)
             return decomposed
     assert first is not None
     headline = "torch cannot decompose the captured program"

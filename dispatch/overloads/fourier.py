@@ -6,7 +6,7 @@ import torch
 from onnxscript.function_libs.torch_lib.ops import core, fft
 
 from dispatch.matching.overload import Decomposition
-from dispatch.overloads.registering import adapts, emits, register
+from dispatch.overloads.registering import emits, register
 from dispatch.overloads.types import FloatTensor
 from dispatch.overloads.vocabulary import Tensor, aten, is_static, positions
 from dispatch.torch_internals import pytree
@@ -39,18 +39,23 @@ def _converted(tree: Any, table: dict[torch.dtype, torch.dtype]) -> Any:
     return pytree.tree_map_only(Tensor, lambda item: item.to(table.get(item.dtype)), tree)
 
 
-def in_float64(overload: Any, *args: Any) -> Any:
-    return _converted(overload(*_converted(args, _WIDER)), _NARROWER)
+@register("aten::_fft_r2c", when=_transform_loses_digits)
+@register("aten::_fft_c2c", complex=True, when=_transform_loses_digits)
+@register("aten::_fft_c2r", complex=True, when=_inverse_loses_digits)
+@register("aten::stft", when=_frames_lose_digits)
+@Decomposition
+def in_float64(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
+    """A float32 transform loses digits at these lengths."""
+    return _converted(aten_operator(*_converted((self, *args), _WIDER)), _NARROWER)
 
 
+# A supplement hides the built-in function, which a target without float64 still needs.
 for _name, _built_in, _is_complex, _when in [
-    ("_fft_r2c", fft.aten__fft_r2c, False, _transform_loses_digits),
-    ("_fft_c2c", fft.aten__fft_c2c, True, _transform_loses_digits),
-    ("_fft_c2r", fft.aten__fft_c2r, True, _inverse_loses_digits),
-    ("stft", core.aten_stft, False, _frames_lose_digits),
+    ("aten::_fft_r2c", fft.aten__fft_r2c, False, _transform_loses_digits),
+    ("aten::_fft_c2c", fft.aten__fft_c2c, True, _transform_loses_digits),
+    ("aten::_fft_c2r", fft.aten__fft_c2r, True, _inverse_loses_digits),
+    ("aten::stft", core.aten_stft, False, _frames_lose_digits),
 ]:
-    adapts(_name, complex=_is_complex, when=_when)(in_float64)
-    # A supplement hides the built-in function, which a target without float64 still needs.
     emits(_name, complex=_is_complex, when=_when, fallback=True)(_built_in)
 
 

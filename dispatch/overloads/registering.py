@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from dispatch.matching import operators
-from dispatch.matching.overload import Decomposition
 from dispatch.matching.registry import BaseRegistry
-from dispatch.torch_internals import decomposition_of
 
 SUPPLEMENTS = BaseRegistry()
 register = SUPPLEMENTS.register
@@ -29,37 +26,3 @@ def emits(names: str, **options: Any) -> Callable[[Function], Function]:
         return function
 
     return add
-
-
-def composes(names: str, **options: Any) -> Callable[[Function], Function]:
-    """Register a function that is written in PyTorch operators."""
-
-    def add(function: Function) -> Function:
-        emits(names, **options)(Decomposition(function))
-        return function
-
-    return add
-
-
-def adapts(names: str, **options: Any) -> Callable[[Function], Function]:
-    """Register a function that is given the operator itself, and then its arguments."""
-
-    def add(adapter: Function) -> Function:
-        for name in _qualified(names):
-            composes(name, **options)(_bind(adapter, operators.identify(name).overload))
-        return adapter
-
-    return add
-
-
-def _bind(adapter: Callable[..., Any], overload: Any) -> Callable[..., Any]:
-    def adapted(*args: Any, **kwargs: Any) -> Any:
-        return adapter(overload, *args, **kwargs)
-
-    adapted.__name__ = adapter.__name__
-    return adapted
-
-
-def decomposed(overload: Any, *args: Any, **kwargs: Any) -> Any:
-    """An adapter that prefers torch's decomposition to a built-in function."""
-    return decomposition_of(overload)(*args, **kwargs)
