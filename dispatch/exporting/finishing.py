@@ -14,6 +14,7 @@ from dispatch.graph.inference import InvalidNodeError
 from dispatch.graph.schemas import SOURCE_OPSET
 from dispatch.graph.values import type_name
 from dispatch.optimising import cast_sharing, load_time, optimiser, pruning
+from dispatch.overloads.randomness.source import separate_draws
 from dispatch.proof.legality import NEWEST_OPSET, Judge
 from dispatch.targets.specification import CONVERTED, schema_of
 
@@ -26,6 +27,7 @@ def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
     if not model.graph.outputs:
         return [Diagnostic(rules.ASSEMBLY_FAILED, "the model returns no tensor")]
     _raise_opset(model, options.judge.opset)
+    separate_draws(model)
     cast_sharing.share(model)
     pruning.prune(model)
     is_legal = functools.partial(_is_legal, options.judge)

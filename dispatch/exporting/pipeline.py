@@ -12,7 +12,7 @@ from dispatch import torch_internals
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
 from dispatch.diagnostics.rules import Rule
-from dispatch.exporting import capture, functional_form, interface
+from dispatch.exporting import capture, distributions, functional_form, interface
 from dispatch.exporting.options import Options
 from dispatch.exporting.translation import Translation
 from dispatch.matching import locations
@@ -48,7 +48,8 @@ class Source:
         if isinstance(self.model, ExportedProgram):
             return self.model
         shapes, _ = torch_internals.named_dimensions(self.dynamic_shapes)
-        return capture.capture(self.model, self.args, self.kwargs, shapes)
+        with distributions.capturable():
+            return capture.capture(self.model, self.args, self.kwargs, shapes)
 
 
 def translate(
