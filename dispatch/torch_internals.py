@@ -4,16 +4,17 @@ Each is an attribute of this module, looked up when it is used. So a torch relea
 breaks only what needs it, and with one clear error.
 """
 
+import contextlib
 import functools
 import operator
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from dispatch.diagnostics import rules
-from dispatch.diagnostics.record import Diagnostic
+from dispatch.diagnostics.record import Diagnostic, describe_crash
 from dispatch.diagnostics.report import DispatchError
 from dispatch.version import TESTED_TORCH
 
@@ -64,6 +65,11 @@ _PATHS = {
     "translate": f"{_EXPORTER}._core:_exported_program_to_onnx_program",
     "while_exporting": f"{_EXPORTER}._flags:set_onnx_exporting_flag",
 }
+# Where later releases keep what they have moved.
+_MOVED = {
+    "dynamic_recurrence": f"{_EXPORTER}._capture_strategies:patch_dynamic_shape_rnn_decompositions",
+}
+_INSTALL_TESTED = f"install a tested release of torch: {' or '.join(TESTED_TORCH)}"
 
 _module = functools.cache(pkgutil.resolve_name)
 
@@ -80,11 +86,11 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(_module(module), attribute)
     except (ImportError, AttributeError) as error:
-        diagnostic = Diagnostic(
-            rules.UNSUPPORTED_TORCH,
-            f"torch {torch.__version__} has no {module}.{attribute}",
-            help=f"install a tested release of torch: {' or '.join(TESTED_TORCH)}",
-        )
+        if name in _MOVED:
+            with contextlib.suppress(ImportError, AttributeError):
+                return pkgutil.resolve_name(_MOVED[name])
+        headline = f"torch {torch.__version__} has no {module}.{attribute}"
+        diagnostic = Diagnostic(rules.UNSUPPORTED_TORCH, headline, help=_INSTALL_TESTED)
         raise DispatchError([diagnostic]) from error
 
 
@@ -92,6 +98,25 @@ def require_all() -> None:
     """Fail before an export starts rather than in the middle of it."""
     for name in _PATHS:
         __getattr__(name)
+
+
+@contextlib.contextmanager
+def blaming_a_newer_release() -> Iterator[None]:
+    """A private name may stay and yet take other arguments, which shows only when it is used."""
+    try:
+        yield
+    except (AttributeError, ImportError, TypeError) as error:
+        if (
+            torch.torch_version.TorchVersion(torch.__version__.partition("+")[0])
+            <= TESTED_TORCH[-1]
+        ):
+            raise
+        headline = f"export failed on torch {torch.__version__}, which is newer than any tested"
+        notes = (describe_crash(error),)
+        diagnostic = Diagnostic(
+            rules.UNSUPPORTED_TORCH, headline, notes=notes, help=_INSTALL_TESTED
+        )
+        raise DispatchError([diagnostic]) from error
 
 
 def is_composite(overload: Any) -> bool:

@@ -52,6 +52,7 @@ class Source:
             return capture.capture(self.model, self.args, self.kwargs, shapes)
 
 
+@torch_internals.blaming_a_newer_release()
 def translate(
     source: Source, options: Options, own_rules: Sequence[Rule]
 ) -> tuple[torch.onnx.ONNXProgram, list[Diagnostic]]:
