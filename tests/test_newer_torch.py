@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.onnx._internal.exporter import _core
+from torch.onnx._internal.exporter import _dynamic_shapes
 
 import dispatch
 from dispatch.overloads import registering
@@ -10,7 +10,7 @@ from tests.helpers import codes, refusal, tensor
 
 
 def test_a_seam_with_other_arguments_is_one_clear_error_on_an_untested_torch(monkeypatch):
-    monkeypatch.setattr(_core, "_exported_program_to_onnx_program", lambda: None)
+    monkeypatch.setattr(_dynamic_shapes, "convert_str_to_export_dim", lambda: None)
     with pytest.raises(TypeError):
         dispatch.export(torch.relu, (tensor(),))
     monkeypatch.setattr(torch, "__version__", "2.99.0+cpu")
