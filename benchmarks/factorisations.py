@@ -96,6 +96,27 @@ def _lu(results, matrices, **_):
     }
 
 
+def _low_rank(results, first, second, q, M=None, center=False):
+    """OpInfo's matrix is a product. The search is random, so it need not find the best rank q."""
+    left, values, right = results
+    matrices = first @ second.double().mT
+    if M is not None:
+        matrices = matrices - M
+    if center:
+        matrices = matrices - matrices.mean(-2, keepdim=True)
+    errors = _singular(matrices, left, values, right)
+    del errors["spectrum"]
+    missed = errors.pop("reconstruction")
+    # Whichever subspace was found, the result is the matrix's projection on it.
+    projection = left.mT @ matrices @ right - values.diag_embed()
+    scale = _size(matrices).clamp_min(torch.finfo(matrices.dtype).tiny)
+    unavoidable = torch.linalg.svdvals(matrices)[..., q:].norm(dim=-1) / scale
+    return errors | {
+        "projection": _size(projection) / scale,
+        "reconstruction": (missed - 2 * unavoidable).clamp_min(0),
+    }
+
+
 # By OpInfo's name, a function from the results and the call's arguments to named errors.
 JUDGED = {
     "linalg.svd": _svd,
@@ -104,6 +125,8 @@ JUDGED = {
     "linalg.qr": _qr,
     "qr": _qr,
     "linalg.lu": _lu,
+    "svd_lowrank": _low_rank,
+    "pca_lowrank": _low_rank,
 }
 
 

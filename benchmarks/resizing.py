@@ -20,6 +20,7 @@ def variants(model, graph):
     count = 0
     for new_sizes in _plans(_free_sizes(model.inputs, graph)):
         inputs = [_resized(tensor, new_sizes, model.name, generator) for tensor in model.inputs]
+        inputs = _with_valid_pivots(model.name, inputs)
         for attempt in (inputs, _with_small_indices(inputs)):
             try:
                 expected = model.eager(0, attempt)
@@ -82,6 +83,8 @@ def _is_matrix_operator(name):
 
 def _with_structure_of(source, matrices):
     """Keep matrices well conditioned, and symmetric or triangular where the sample's are."""
+    if not matrices.numel():
+        return matrices
     rows, columns = matrices.shape[-2:]
     identity = torch.eye(rows, columns, dtype=matrices.dtype)
     matrices = matrices / (matrices.abs().max() + 1) / max(rows, columns) + identity
@@ -91,6 +94,18 @@ def _with_structure_of(source, matrices):
         if source.equal(triangle(source)):
             return triangle(matrices)
     return matrices
+
+
+def _with_valid_pivots(name, inputs):
+    """Eager does not check pivots, and gives no defined answer for those of no factorisation."""
+    factorise = {
+        "linalg.ldl_solve": torch.linalg.ldl_factor_ex,
+        "lu_unpack": torch.linalg.lu_factor_ex,
+    }
+    if name not in factorise:
+        return inputs
+    matrices, _, *rest = inputs
+    return [*factorise[name](matrices)[:2], *rest]
 
 
 def _with_small_indices(inputs):

@@ -1,9 +1,6 @@
 """Supplements that drop the small singular values: rank, pseudoinverse and least squares."""
 
-import contextlib
 from typing import Any
-
-import torch
 
 from dispatch.overloads.linear_algebra import jacobi, stacks
 from dispatch.overloads.linear_algebra.spectra import NOT_FINITE
@@ -11,7 +8,7 @@ from dispatch.overloads.linear_algebra.stacks import Batch, Matrix
 from dispatch.overloads.linear_algebra.systems import is_vector
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Real
-from dispatch.overloads.vocabulary import Tensor, Value, op
+from dispatch.overloads.vocabulary import Value, op
 
 _NO_RANK = "a matrix that is not finite has rank 0, where eager may raise an error"
 _DEFICIENT = (
@@ -95,59 +92,35 @@ def least_squares(
     """Return the shortest best solution. What the driver leaves empty is dropped afterwards."""
     has_vectors = is_vector(self, b)
     sides = op.Unsqueeze(b, [-1]) if has_vectors else b
-    batch = Batch(self, sides)
-    stack, wanted = batch.stack(self), batch.stack(sides)
-    left, values, right = jacobi.singular(stack, with_vectors=True)
+    own = Batch(self)
+    left, values, right = jacobi.singular(own.stack(self), with_vectors=True)
     assumes_full_rank = (driver or "").lower() == "gels"
     if assumes_full_rank:
         rcond = 0.0
     elif rcond is not None and rcond < 0:
         rcond = float(stacks.precision_of(self).eps) / 2  # LAPACK's "machine precision"
     counts = _is_significant(self, values, None, rcond)
-    coordinates = _divided(stacks.transposed(wanted) @ left, values, counts)
-    solution = stacks.transposed(coordinates @ right)
-
     rows, columns = stacks.sizes_of(self)
     size, (_, width) = op.Min(rows, columns), stacks.sizes_of(sides)
     found = stacks.count_of(counts)
     is_full = op.Equal(found, size)
-    error = stack @ solution - wanted
-    residuals = stacks.nan_unless(is_full, op.ReduceSum(error * error, [1], keepdims=0), rank=2)
+    left = _divided(left, values, counts)
     if assumes_full_rank:
-        solution = stacks.nan_unless(is_full, solution)
+        left = stacks.nan_unless(is_full, left)
+
+    # Each matrix is factorised once, however many sides it is broadcast to.
+    batch = Batch(self, sides)
+    left = batch.stack(own.unstack(left, rows, size))
+    right = batch.stack(own.unstack(right, size, columns))
+    wanted = batch.stack(sides)
+    solution = stacks.transposed((stacks.transposed(wanted) @ left) @ right)
+    error = batch.stack(self) @ solution - wanted
+    residuals = op.ReduceSum(error * error, [1], keepdims=0)
+    has_residuals = batch.spread(own.unstack(found)) >= size
     solution = batch.unstack(solution, columns, width)
     return (
         op.Squeeze(solution, [-1]) if has_vectors else solution,
-        batch.unstack(residuals, width),
-        batch.unstack(found),
-        batch.unstack(values, size),
+        batch.unstack(stacks.nan_unless(has_residuals, residuals, rank=2), width),
+        own.unstack(found),
+        own.unstack(values, size),
     )
-
-
-def _least_squares_shapes(
-    self: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Give eager's shapes for matrices of full rank."""
-    driver = (driver or ("gelsy" if self.device.type == "cpu" else "gels")).lower()
-    if driver not in ("gels", "gelsy", "gelsd", "gelss"):
-        raise ValueError(f"torch.linalg.lstsq has no driver {driver!r}")
-    has_vectors = b.ndim == 1 or (b.ndim == self.ndim - 1 and b.shape == self.shape[:-1])
-    sides = b.unsqueeze(-1) if has_vectors else b
-    rows, columns = self.shape[-2:]
-    torch._check(rows == sides.shape[-2], lambda: "lstsq needs as many rows in `b` as in `input`")
-    batch = torch.broadcast_shapes(self.shape[:-2], sides.shape[:-2])
-    width, has_values = sides.shape[-1], driver in ("gelsd", "gelss")
-    # The solution's columns are contiguous, which decides whether a later `view` is legal.
-    solution = self.new_empty((*batch, width, columns)).mT
-    return (
-        solution.squeeze(-1) if has_vectors else solution,
-        self.new_empty((*batch, width) if driver != "gelsy" and rows > columns else (0,)),
-        self.new_empty(batch if driver != "gels" else (0,), dtype=torch.int64),
-        self.new_empty((*batch, torch.sym_min(rows, columns)) if has_values else (0,)),
-    )
-
-
-# torch.export cannot capture lstsq, because the residuals' shape depends on the rank. torch
-# refuses this registration if it has shapes of its own by now, and then those serve.
-with contextlib.suppress(RuntimeError):
-    torch.library.register_fake("aten::linalg_lstsq", _least_squares_shapes)

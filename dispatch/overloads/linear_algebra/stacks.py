@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 
-from dispatch.overloads.vocabulary import INT32, INT64, Value, is_static, op, size_of
+from dispatch.overloads.vocabulary import INT32, INT64, Value, is_static, op
 
 # Half floats reach these overloads as float32.
 Matrix = Annotated[Any, frozenset({torch.float32, torch.float64})]
@@ -38,7 +38,7 @@ class Batch:
 
     def stack(self, matrices: Value, fill: int = 0) -> Value:
         """Return an operand as a stack. `fill` stands in for the contents of an empty one."""
-        sizes = [size_of(matrices, -2), size_of(matrices, -1)]
+        sizes = sizes_of(matrices)
         if self.broadcasts:
             matrices = op.Expand(matrices, self._shape_with(sizes))
         count = op.ReduceProd(self.shape) if self.rank else [1]
@@ -57,7 +57,7 @@ class Batch:
 
     def spread(self, numbers: Value) -> Value:
         """Return one number for each matrix of a stack, from a tensor that broadcasts to them."""
-        if not len(numbers.shape):
+        if numbers.shape == ():
             return numbers
         flat = op.Reshape(op.Expand(numbers, self.shape), [-1])
         return op.Pad(flat, op.Concat([0], op.Max(1 - op.Shape(flat), 0), axis=0))
