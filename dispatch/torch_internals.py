@@ -51,9 +51,6 @@ _PATHS = {
     "axis_names": f"{_EXPORTER}._dynamic_shapes:create_rename_mapping",
     "capture_strategies": f"{_EXPORTER}._capture_strategies:CAPTURE_STRATEGIES",
     "decomposition_table": f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table",
-    "dynamic_recurrence": (
-        f"{_EXPORTER}._capture_strategies:_patch_dynamic_shape_rnn_decompositions"
-    ),
     "functions": f"{_EXPORTER}._torchlib._torchlib_registry:get_torchlib_ops",
     "named_dimensions": f"{_EXPORTER}._dynamic_shapes:convert_str_to_export_dim",
     "remove_assertions": f"{_EXPORTER}._fx_passes:remove_assertion_nodes",

@@ -12,9 +12,17 @@ from torch.export import ExportedProgram
 
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
-from dispatch.diagnostics.record import Diagnostic, Location
+from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Rule
+from dispatch.exporting import (
+    caches,
+    capture_failures,
+    flex_attention,
+    recurrent_shapes,
+    sparse,
+    substitutes,
+)
 from dispatch.matching import locations
 from dispatch.torch_internals import get_proxy_mode, pytree
 
@@ -38,24 +46,40 @@ def as_module(model: Callable[..., Any]) -> torch.nn.Module:
         owner = inspect.Parameter("_module", inspect.Parameter.POSITIONAL_ONLY)
         parameters = [owner, *signature.parameters.values()]
         Function.forward.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    Function.forward.function = model  # type: ignore[attr-defined]
     return Function().eval()
 
 
 def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> ExportedProgram:
     """Capture a module. Raises a DispatchError that has torch's exception as its cause."""
     args, kwargs = _unshared((args, kwargs))
-    failures: list[Exception] = []
-    for strategy in torch_internals.capture_strategies:
-        # TorchDynamo, which the later strategy uses, records every frame by itself.
-        is_watched = not failures and not isinstance(module, torch.jit.ScriptModule)
-        with _keeping_all_frames(module) if is_watched else contextlib.nullcontext():
-            run = torch_internals.while_exporting(strategy(verbose=False))
-            result = run(module, args, kwargs, shapes)
-        if result.exported_program is not None:
-            return result.exported_program  # type: ignore[no-any-return]
-        failures.append(result.exception)
+    in_python, *others = torch_internals.capture_strategies
+
+    def attempt(strategy: Any) -> Any:
+        run = torch_internals.while_exporting(strategy(verbose=False))
+        with recurrent_shapes.from_formulas():
+            return run(module, args, kwargs, shapes)
+
+    with _watched(module):
+        result = attempt(in_python)
+        if result.exported_program is None or sparse.occurs_in(result.exported_program):
+            # Substitutes see every call, which a model that needs none should not pay for.
+            with substitutes.applied(module):
+                result = attempt(in_python)
+    error = result.exception
+    for strategy in others:
+        if result.exported_program is None:
+            result = attempt(strategy)
+    if result.exported_program is not None and not sparse.occurs_in(result.exported_program):
+        return flex_attention.spelled_out(result.exported_program)
+    error = error or NotImplementedError("ONNX has no operators for a sparse tensor")
     headline = "torch.export cannot capture the model"
-    raise failure(rules.CAPTURE_FAILED, headline, failures[0]) from failures[0]
+    raise failure(rules.CAPTURE_FAILED, headline, error, _written(module)) from error
+
+
+def _written(module: torch.nn.Module) -> Any:
+    """Return the function that the user wrote, which `as_module` may have wrapped."""
+    return getattr(module.forward, "function", module.forward)
 
 
 def _unshared(arguments: Any) -> Any:
@@ -70,30 +94,32 @@ def _unshared(arguments: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, unshare, arguments)
 
 
-def failure(rule: Rule, headline: str, error: BaseException) -> DispatchError:
+def failure(rule: Rule, headline: str, error: BaseException, function: Any = None) -> DispatchError:
     """Report an exception of torch's, at the innermost line of the user's in its traceback."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if locations.is_users_file(frame[0])
-    ]
-    location = (
-        locations.locate(frames[-1].filename, frames[-1].lineno or 0) if frames else Location()
-    )
     lines = filter(str.strip, f"{type(error).__name__}: {error}".splitlines())
     notes = [piece for line in lines for piece in textwrap.wrap(line, 200)][:_NOTES]
-    return DispatchError([Diagnostic(rule, headline, location=location, notes=tuple(notes))])
+    notes += capture_failures.installed_line(error)
+    location = capture_failures.location_of(error, function)
+    way = capture_failures.way_out(error) if rule is rules.CAPTURE_FAILED else ""
+    return DispatchError([Diagnostic(rule, headline, None, (), location, tuple(notes), way)])
 
 
 @contextlib.contextmanager
-def _keeping_all_frames(module: torch.nn.Module) -> Iterator[None]:
-    """torch records only frames called `forward`, which would blame a helper's caller."""
+def _watched(module: torch.nn.Module) -> Iterator[None]:
+    """Hook into the module's call, while torch runs it as Python."""
+
+    def flatten_caches(module: Any, args: Any, result: Any) -> Any:
+        return caches.with_tensor_results(result)
 
     def adjust_tracer(*_: Any) -> None:
+        # torch records only frames called `forward`, which would blame a helper's caller.
         if (mode := get_proxy_mode()) is not None:
-            mode.tracer._filter_traceback_frames = _frames_of_model  # type: ignore[method-assign, assignment]
+            torch_internals.set_frame_filter(mode.tracer, _frames_of_model)
 
-    with module.register_forward_pre_hook(adjust_tracer):
+    with contextlib.ExitStack() as stack:
+        if not isinstance(module, torch.jit.ScriptModule):
+            stack.enter_context(module.register_forward_pre_hook(adjust_tracer))
+            stack.enter_context(module.register_forward_hook(flatten_caches))
         yield
 
 

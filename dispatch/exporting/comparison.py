@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from dispatch import dtypes
+from dispatch.exporting import caches
 from dispatch.targets import runtime
 from dispatch.torch_internals import pytree
 
@@ -27,7 +28,7 @@ def as_tensor(value: Any) -> torch.Tensor:
 
 def flatten(result: Any) -> list[torch.Tensor]:
     """Return the tensors and numbers in a nested result, in the order of a model's outputs."""
-    leaves = pytree.tree_leaves(result)
+    leaves = pytree.tree_leaves(caches.with_tensor_results(result))
     return [as_tensor(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor | int | float)]
 
 

@@ -12,7 +12,15 @@ from dispatch import torch_internals
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
 from dispatch.diagnostics.rules import Rule
-from dispatch.exporting import capture, distributions, functional_form, interface
+from dispatch.exporting import (
+    caches,
+    capture,
+    distributions,
+    flex_attention,
+    functional_form,
+    interface,
+    recurrent_shapes,
+)
 from dispatch.exporting.options import Options
 from dispatch.exporting.translation import Translation
 from dispatch.matching import locations
@@ -38,7 +46,8 @@ class Source:
         """Take arguments as loosely as `torch.onnx.export` does."""
         args = tuple(args) if isinstance(args, tuple | list) else (args,)
         if not isinstance(model, ExportedProgram):
-            return cls(capture.as_module(model), args, dict(kwargs or {}), dynamic_shapes)
+            given = capture.as_module(model), args, dict(kwargs or {}), dynamic_shapes
+            return cls(*caches.with_tensor_arguments(*given))
         if not args and not kwargs and model.example_inputs:
             args, kwargs = model.example_inputs
         return cls(model, args, dict(kwargs or {}), dynamic_shapes)
@@ -46,7 +55,7 @@ class Source:
     def captured(self) -> ExportedProgram:
         """Return the model as a program."""
         if isinstance(self.model, ExportedProgram):
-            return self.model
+            return flex_attention.spelled_out(self.model)
         shapes, _ = torch_internals.named_dimensions(self.dynamic_shapes)
         with distributions.capturable():
             return capture.capture(self.model, self.args, self.kwargs, shapes)
@@ -59,11 +68,12 @@ def translate(
     """Return the model as first translated, with a gap wherever there is an error."""
     torch_internals.require_all()
     captured = source.captured()
-    with torch_internals.dynamic_recurrence(bool(captured.range_constraints) or None):
+    with recurrent_shapes.from_formulas():
         program = functional_form.decompose(captured, options.snapshot)
     translation = Translation(options)
     translated = translation.run(program)
     interface.add_constant_outputs(translated)
+    caches.name_tensors(translated)
     found = [*translation.diagnostics, *_apply(own_rules, program)]
     found += interface.settle_sizes(translated, source.dynamic_shapes)
     for overload in options.dispatcher.registry.custom_overloads():

@@ -1,0 +1,114 @@
+"""Spells `flex_attention` out in plain operators, with its score and mask functions inlined."""
+
+import copy
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from dispatch import torch_internals
+from dispatch.torch_internals import pytree
+
+
+def spelled_out(program: ExportedProgram) -> ExportedProgram:
+    """Return a program without the operator. The given one is left as it is."""
+    if not _calls(program.graph_module):
+        return program
+    program, module = copy.copy(program), copy.deepcopy(program.graph_module)
+    torch_internals.set_graph(program, module, program.graph_signature)
+    for owner, call in _calls(module):
+        _replace(owner, call)
+        owner.graph.eliminate_dead_code(_must_stay)
+        owner.delete_all_unused_submodules()
+        owner.recompile()
+    return program
+
+
+def _must_stay(node: Node) -> bool:
+    """A block mask is made under vmap, whose levels are entered and left by calls without users."""
+    return node.is_impure() or "functorch" in (getattr(node.target, "__module__", None) or "")
+
+
+def _calls(module: GraphModule) -> list[tuple[GraphModule, Node]]:
+    operator = torch.ops.higher_order.flex_attention
+    return [
+        (owner, node)
+        for owner in module.modules()
+        if isinstance(owner, GraphModule)
+        for node in owner.graph.find_nodes(op="call_function", target=operator)
+    ]
+
+
+def _replace(owner: GraphModule, call: Node) -> None:
+    arguments: Any = call.args
+    query, key, value, score, block_mask, scale, _, score_captures, mask_captures = arguments
+    # Like eager, this reads only the mask's function. Its blocks just say what may be skipped.
+    functions = [owner.get_submodule(item.target) for item in (score, block_mask[-1])]
+    operands = (query, key, value, scale, score_captures, mask_captures)
+    examples = pytree.tree_map_only(Node, lambda node: node.meta["val"], operands)
+    leaves, structure = pytree.tree_flatten(examples)
+
+    def attend(*flat: Any) -> Any:
+        return _attention(*functions, *pytree.tree_unflatten(flat, structure))
+
+    with (
+        torch_internals.shape_settings(backed_size_oblivious=True),
+        torch_internals.detect_fake_mode(leaves),
+        torch_internals.enable_python_dispatcher(),
+        torch.no_grad(),
+    ):
+        # The tracer tells tensors apart by identity, and the keys may be the values too.
+        leaves = [item.detach() if isinstance(item, Tensor) else item for item in leaves]
+        traced = torch_internals.make_fx(attend)(*leaves)
+    place = {
+        name: call.meta[name] for name in call.meta.keys() & {"stack_trace", "nn_module_stack"}
+    }
+    for node in traced.graph.nodes:
+        node.meta.update(place)
+    placeholders = traced.graph.find_nodes(op="placeholder")
+    copies = dict(zip(placeholders, pytree.tree_leaves(operands), strict=True))
+    with owner.graph.inserting_before(call):
+        results: Any = owner.graph.graph_copy(traced.graph, copies)
+    for selection in list(call.users):
+        result = results[selection.args[1]]
+        selection.replace_all_uses_with(result)
+        owner.graph.erase_node(selection)
+        # The program's signature knows its results by name.
+        result.name = selection.name
+    owner.graph.erase_node(call)
+
+
+def _attention(
+    score_function: Callable[..., Tensor],
+    mask_function: Callable[..., Tensor],
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: Any,
+    score_captures: tuple[Any, ...],
+    mask_captures: tuple[Any, ...],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the result, and each row's log-sum-exp and maximum in the base of two."""
+    if (sharing := query.shape[1] // key.shape[1]) != 1:
+        key, value = key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1)
+    wide = torch.promote_types(query.dtype, torch.float32)
+    scores = query.to(wide) @ key.to(wide).mT * scale
+
+    def one_score(score: Tensor, *position: Tensor) -> Tensor:
+        is_seen = mask_function(*position, *mask_captures)
+        return torch.where(is_seen, score_function(score, *position, *score_captures), -math.inf)
+
+    def over_axis(function: Callable[..., Tensor], axis: int) -> Callable[..., Tensor]:
+        return torch.vmap(function, (0, *(0 if other == axis else None for other in range(4))))
+
+    positions = [torch.arange(size, device=scores.device) for size in scores.shape]
+    scores = functools.reduce(over_axis, (3, 2, 1, 0), one_score)(scores, *positions).to(wide)
+    largest = scores.amax(-1)
+    weights = torch.where((largest == -math.inf).unsqueeze(-1), 0, scores.softmax(-1))
+    result = weights.to(query.dtype) @ value.to(query.dtype)
+    return result, scores.logsumexp(-1) / math.log(2), largest / math.log(2)

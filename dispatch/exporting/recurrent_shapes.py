@@ -1,0 +1,59 @@
+"""Lets torch trace a recurrent layer without fixing its sequence's length.
+
+To learn the shapes of the results, torch runs the layer's decomposition: a Python loop over time.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+from dispatch import torch_internals
+
+_KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+
+
+@contextlib.contextmanager
+def from_formulas() -> Iterator[None]:
+    """While this is active, a recurrent operator's fake results come from a formula."""
+    table = torch_internals.decompositions
+    with contextlib.ExitStack() as stack:
+        for kind in _KINDS:
+            packet = getattr(torch.ops.aten, kind)
+            for overload, formula in [(packet.input, _padded), (packet.data, _packed)]:
+                original = table[overload]
+                kernel = functools.partial(_kernel, formula, original)
+                # torch remembers the kernel that it chose, for the life of the process.
+                overload._dispatch_cache.clear()
+                stack.callback(overload._dispatch_cache.clear)
+                composite = torch.DispatchKey.CompositeImplicitAutograd
+                stack.enter_context(mock.patch.dict(overload.py_kernels, {composite: kernel}))
+                stack.callback(table.__setitem__, overload, original)
+                table[overload] = kernel
+        yield
+
+
+def _kernel(formula: Callable[..., Any], original: Callable[..., Any], *args: Any) -> Any:
+    # A tracer that looks inside the operator wants its computation, and not only its shapes.
+    return original(*args) if torch_internals.get_proxy_mode() else formula(*args)
+
+
+def _padded(x: torch.Tensor, hx: Any, *options: Any) -> tuple[torch.Tensor, ...]:
+    *_, bidirectional, batch_first = options
+    if not batch_first:
+        return _results(x, hx, bidirectional)
+    sequence, *states = _results(x.transpose(0, 1), hx, bidirectional)
+    return sequence.transpose(0, 1), *states
+
+
+def _packed(data: torch.Tensor, batch_sizes: torch.Tensor, hx: Any, *options: Any) -> Any:
+    return _results(data, hx, bidirectional=options[-1])
+
+
+def _results(x: torch.Tensor, hx: Any, bidirectional: bool) -> tuple[torch.Tensor, ...]:
+    states = [hx] if isinstance(hx, torch.Tensor) else hx
+    width = states[0].shape[-1] * (2 if bidirectional else 1)
+    return x.new_empty(*x.shape[:-1], width), *(state.new_empty(state.shape) for state in states)
