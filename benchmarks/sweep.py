@@ -17,7 +17,7 @@ from benchmarks import judging, samples
 SECONDS_PER_CASE = 120
 
 
-def _work(connection, setting):
+def _work(connection, setting, judge):
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
     # Failed captures print whole graphs.
@@ -26,7 +26,7 @@ def _work(connection, setting):
     while case := connection.recv():
         signal.alarm(SECONDS_PER_CASE)
         try:
-            verdict = judging.judge_case(setting, *case)
+            verdict = judge(setting, *case)
         except Exception as error:
             # What cannot be judged must not count as right.
             verdict = judging.FAILS_LATE, f"judge: {error!r:.400}"
@@ -54,7 +54,7 @@ def forget(path, cases):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def run(setting, cases, path, workers):
+def run(setting, cases, path, workers, judge=judging.judge_case):
     """Judge the cases that `path` lacks. A worker that dies counts as a model that fails late."""
     done = read(path)
     waiting = [case for case in reversed(cases) if case not in done]
@@ -64,7 +64,7 @@ def run(setting, cases, path, workers):
     def assign(connection=None):
         if connection is None:
             connection, theirs = context.Pipe()
-            processes.append(context.Process(target=_work, args=(theirs, setting)))
+            processes.append(context.Process(target=_work, args=(theirs, setting, judge)))
             processes[-1].start()
             theirs.close()
         busy[connection] = waiting.pop()
