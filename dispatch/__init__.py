@@ -7,29 +7,36 @@ from dispatch.version import VERSION as __version__  # noqa: F401
 
 if TYPE_CHECKING:
     from dispatch.builtin.registry import Registry
-    from dispatch.diagnostics.record import Diagnostic
+    from dispatch.diagnostics.record import Diagnostic, Location
     from dispatch.diagnostics.report import DispatchError, Report
     from dispatch.diagnostics.rules import Level, Rule
     from dispatch.exporting.application import apply
     from dispatch.exporting.entry_points import check, export
+    from dispatch.matching.candidates import Candidate, Cast, Score
     from dispatch.matching.dispatcher import Dispatcher
     from dispatch.matching.match import Match, MatchKind
     from dispatch.matching.overload import Decomposition
+    from dispatch.patterns.pattern import Pattern
     from dispatch.targets.kernels import KernelTarget
     from dispatch.targets.protocol import Target, TypedNode, Verdict
 
 __all__ = [
+    "Candidate",
+    "Cast",
     "Decomposition",
     "Diagnostic",
     "DispatchError",
     "Dispatcher",
     "KernelTarget",
     "Level",
+    "Location",
     "Match",
     "MatchKind",
+    "Pattern",
     "Registry",
     "Report",
     "Rule",
+    "Score",
     "Target",
     "TypedNode",
     "Verdict",
@@ -41,11 +48,13 @@ __all__ = [
 # Names load on first use, so that `aten-dispatch --help` need not wait for torch.
 _MODULES = {
     "builtin.registry": ["Registry"],
-    "diagnostics.record": ["Diagnostic"],
+    "diagnostics.record": ["Diagnostic", "Location"],
     "diagnostics.report": ["DispatchError", "Report"],
     "diagnostics.rules": ["Level", "Rule"],
     "exporting.application": ["apply"],
     "exporting.entry_points": ["check", "export"],
+    "matching.candidates": ["Candidate", "Cast", "Score"],
+    "patterns.pattern": ["Pattern"],
     "matching.match": ["Match", "MatchKind"],
     "matching.dispatcher": ["Dispatcher"],
     "matching.overload": ["Decomposition"],

@@ -11,11 +11,10 @@ import torch
 import dispatch
 from dispatch import overloads
 from dispatch.matching import signatures
-from dispatch.proof.lowering import Lowering as Prover
+from dispatch.proof.prover import Prover
 from tests import cases
 from tests.helpers import difference, load, refusal
 
-PROVE = "prove" if hasattr(Prover, "prove") else "lower"
 MODULES = [
     importlib.import_module(f"{cases.__name__}.{module.name}")
     for module in pkgutil.iter_modules(cases.__path__)
@@ -81,15 +80,14 @@ def fault(operator, case, **overrides):
 @pytest.fixture
 def used(monkeypatch):
     """The (operator, function) of each overload that a translation was made of."""
-    found, prove = set(), getattr(Prover, PROVE)
+    found, prove = set(), Prover.prove
 
     def spy(*args, **kwargs):
-        returned = prove(*args, **kwargs)
-        translation = returned if hasattr(returned, "overloads") else returned[1]
+        translation = prove(*args, **kwargs)
         found.update((item.operator, item.function) for item in translation.overloads)
-        return returned
+        return translation
 
-    monkeypatch.setattr(Prover, PROVE, spy)
+    monkeypatch.setattr(Prover, "prove", spy)
     return found
 
 

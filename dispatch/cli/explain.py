@@ -12,10 +12,10 @@ from dispatch.cli.main import CLEAN, FINDINGS
 from dispatch.cli.output import Output, Table
 from dispatch.coverage import literals
 from dispatch.coverage.literals import TensorSpec
-from dispatch.coverage.support import Prover
+from dispatch.coverage.support import Surveyor
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.rules import Rule
-from dispatch.matching import calls, operators
+from dispatch.matching import operators
 from dispatch.matching.candidates import Candidate, Score
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.operators import Operator
@@ -56,13 +56,10 @@ def _explain_call(arguments: argparse.Namespace, destination: Output) -> int:
         near = operators.near_names(operator.name, options.dispatcher.registry.operators())
         hint = f"; did you mean {' or '.join(near)}?" if near else ""
         raise ValueError(f"torch has no operator {operator.name}{hint}")
-    prover, (args, kwargs) = Prover(options), _parse(operator, arguments.arguments)
-    fake_args, fake_kwargs = prover.fakes((args, kwargs))
-    described = calls.describe_all(operator, fake_args, fake_kwargs)
-    keywords = tuple(kwargs) if operator.slots is None else ()
-    ranking = options.dispatcher._rank(
-        options.dispatcher._current_cache(), operator, described, keywords
-    )
+    surveyor, (args, kwargs) = Surveyor(options), _parse(operator, arguments.arguments)
+    fake_args, fake_kwargs = surveyor.fakes((args, kwargs))
+    named = operator.overload or operator.name
+    ranking = options.dispatcher.resolve(named, *fake_args, **fake_kwargs).ranking
     judged = list(ranking.judged(lambda: operator.arrange(fake_args, fake_kwargs)))
     viable = [candidate for candidate in judged if candidate.score]
     ranked = [*viable, *(item for item in judged if not item.score), *ranking.rejected]
@@ -85,7 +82,7 @@ def _explain_call(arguments: argparse.Namespace, destination: Output) -> int:
     document = {"format": "aten-dispatch-explanation", "version": _VERSION, "call": call}
     refusal = None if viable else ranking.refusal(LazyLocation(), judged)
     if operator.slots is not None:
-        support = prover.judge(operator, args, kwargs, tell_decomposed=True)
+        support = surveyor.judge(operator, args, kwargs, tell_decomposed=True)
         refusal = refusal if support.status == "unknown" else support.error
         document |= {"status": str(support.status), "reason": support.reason}
         parts.append(f"on {arguments.target}: {support.status}. {support.reason}".rstrip(". "))

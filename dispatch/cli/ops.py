@@ -6,7 +6,7 @@ from dispatch import dtypes
 from dispatch.cli import loading, output
 from dispatch.cli.main import CLEAN
 from dispatch.coverage import matrix
-from dispatch.coverage.support import Prover
+from dispatch.coverage.support import Surveyor
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -15,8 +15,8 @@ def run(arguments: argparse.Namespace) -> int:
     names = matrix.select(options.dispatcher.registry, arguments.pattern)
     if not names:
         raise ValueError(f"no registered operator matches {arguments.pattern!r}")
-    prover = Prover(options)
-    table = {name: matrix.row(name, prover) for name in output.tracked(names, "Proving")}
+    surveyor = Surveyor(options)
+    table = {name: matrix.row(name, surveyor) for name in output.tracked(names, "Proving")}
     subject = table, arguments.target, options.opset
     if destination.format == "html":
         destination.write(matrix.to_html(*subject))

@@ -10,7 +10,7 @@ import torch
 
 from dispatch import dtypes
 from dispatch.coverage import examples
-from dispatch.coverage.support import Prover, Status, Support
+from dispatch.coverage.support import Status, Support, Surveyor
 from dispatch.matching import operators
 from dispatch.matching.registry import BaseRegistry
 
@@ -48,7 +48,7 @@ def select(registry: BaseRegistry, pattern: str) -> list[str]:
     ]
 
 
-def row(name: str, prover: Prover) -> list[Support]:
+def row(name: str, surveyor: Surveyor) -> list[Support]:
     """Prove one example call of the operator in each dtype."""
     operator = operators.identify(name)
     guess = examples.find(operator) if operator.slots is not None else None
@@ -56,7 +56,7 @@ def row(name: str, prover: Prover) -> list[Support]:
         return [Support(Status.UNKNOWN, "no example call was found")] * len(DTYPES)
     refused = Support(Status.UNKNOWN, "eager PyTorch refuses the example call in this dtype")
     calls = [examples.call_of(operator, guess, dtype) for dtype in DTYPES]
-    cells = [prover.judge(operator, *call) if call else refused for call in calls]
+    cells = [surveyor.judge(operator, *call) if call else refused for call in calls]
     if not examples.is_private(operator):
         return cells
     # A private operator's example may be an invalid call, so its failure proves nothing.

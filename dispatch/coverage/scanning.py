@@ -10,7 +10,7 @@ from typing import Any
 from dispatch.coverage import logs
 from dispatch.coverage.literals import TensorSpec
 from dispatch.coverage.logs import BadLine, LoggedCall
-from dispatch.coverage.support import Prover, Status, Support
+from dispatch.coverage.support import Status, Support, Surveyor
 from dispatch.diagnostics.record import Diagnostic, Location
 from dispatch.diagnostics.report import DispatchError
 from dispatch.exporting.options import Options
@@ -63,7 +63,7 @@ class Scan:
         self.models: dict[str, Tally] = collections.defaultdict(Tally)
         self.bad_lines: list[BadLine] = []
         self.errors: list[Diagnostic] = []
-        self._prover = Prover(options)
+        self._prover = Surveyor(options)
         self._judged: dict[object, Support] = {}
         for file in files:
             for item in logs.read(file):

@@ -12,12 +12,11 @@ from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Level
 from dispatch.exporting.options import Options
-from dispatch.matching import calls
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.operators import Operator
+from dispatch.patterns.objections import Grade
 from dispatch.proof import findings, results
-from dispatch.proof.invocation import Invocation
-from dispatch.proof.outcomes import Grade
+from dispatch.proof.bound_calls import BoundCall
 from dispatch.torch_internals import FakeTensorMode, ShapeEnv, pytree
 
 
@@ -42,11 +41,11 @@ class Support(NamedTuple):
     error: Diagnostic | None = None
 
 
-class Prover:
+class Surveyor:
     """Judges calls whose tensors are `TensorSpec`s."""
 
     def __init__(self, options: Options) -> None:
-        self._lowering = options.lowering()
+        self._prover = options.prover()
         self._mode = FakeTensorMode(shape_env=ShapeEnv())
 
     def fakes(self, arguments: Any) -> Any:
@@ -63,33 +62,32 @@ class Prover:
         kwargs = {name: "cpu" if name == "device" else value for name, value in kwargs.items()}
         try:
             args, kwargs = self.fakes((list(args), kwargs))
-            arguments = calls.describe_all(operator, args, kwargs)
+            match = self._prover.dispatcher.resolve(operator.overload, *args, **kwargs)
             with self._mode, self._mode.shape_env.ignore_fresh_unbacked_symbols():  # type: ignore[union-attr]
                 expected = operator.overload(*args, **kwargs)
             examples = operator.arrange(args, kwargs)
             operands = pytree.tree_map_only(torch.Tensor, results.stand_in, examples)
             # A model seldom reads more than the first result; the others mostly serve training.
             used = frozenset({0}) if isinstance(expected, tuple) else None
-            invocation = Invocation(operator, arguments, (), examples, operands, expected, used)
-            invocation = invocation.with_result_dtype()
-            ranking, outcome = self._lowering.lower(invocation, list[ir.Node]())
+            bound = BoundCall(operator, (), examples, operands, expected, used)
+            translation = self._prover.prove(match, bound, list[ir.Node]())
         except DispatchError as error:
             return Support(Status.UNKNOWN, error.diagnostics[0].headline)
         except Exception as error:
             return Support(Status.UNKNOWN, f"torch refuses the call: {describe_exception(error)}")
-        found = findings.explain(self._lowering, invocation, ranking, outcome, LazyLocation())
+        found = findings.explain(self._prover, match, translation, LazyLocation())
         refusal = next((item for item in found if item.level is Level.ERROR), None)
-        if outcome.fault:
-            reason = str(outcome.failures[0]) if outcome.failures else found[0].headline
+        if translation.fault:
+            reason = str(translation.failures[0]) if translation.failures else found[0].headline
             return Support(Status.UNSUPPORTED, reason, refusal)
-        if outcome.grade is Grade.LOSSY:
-            return Support(Status.LOSSY, outcome.repairs[0], refusal)
+        if translation.grade is Grade.LOSSY:
+            return Support(Status.LOSSY, translation.repairs[0], refusal)
         if refusal is not None:
             return Support(Status.UNSUPPORTED, refusal.headline, refusal)
-        if outcome.unproven:
-            return Support(Status.UNKNOWN, outcome.unproven[0])
-        if tell_decomposed and not ranking.snapshot.has(operator.name):
+        if translation.unproven:
+            return Support(Status.UNKNOWN, translation.unproven[0])
+        if tell_decomposed and not match.ranking.snapshot.has(operator.name):
             return Support(Status.DECOMPOSABLE)
-        if outcome.grade:
-            return Support(Status.REPAIRED, outcome.repairs[0])
+        if translation.grade:
+            return Support(Status.REPAIRED, translation.repairs[0])
         return Support(Status.NATIVE)

@@ -175,8 +175,8 @@ NODE_REWRITTEN = _rule(
     "AD205",
     "node-rewritten",
     "note",
-    "A pattern wrote an ONNX node through other operators. The target does not run the node, runs "
-    "it wrongly, or runs the others faster. No answer changes beyond rounding.",
+    "The target does not run an ONNX node, so a pattern wrote it through other operators. No "
+    "answer changes beyond rounding.",
     "nothing needs doing",
 )
 KNOWN_DIFFERENCE = _rule(
@@ -207,7 +207,8 @@ CUSTOM_OVERLOAD_SKIPPED = _rule(
     "AD303",
     "custom-overload-skipped",
     "warning",
-    "A custom overload fits the arguments but failed its proof, so another translation was used.",
+    "A custom overload fits the arguments but crashed or failed its proof, so another "
+    "translation was used. One that declines, by raising NotImplementedError, is not reported.",
     "mend the overload, or narrow it by annotation or when=",
 )
 UNPROVEN_NODE = _rule(
@@ -217,6 +218,14 @@ UNPROVEN_NODE = _rule(
     "The target cannot tell whether it runs an emitted node. The node is in a custom domain, or "
     "the runtime does not publish its kernels.",
     "load the model in the runtime to find out",
+)
+PATTERN_CRASHED = _rule(
+    "AD305",
+    "pattern-crashed",
+    "warning",
+    "A custom pattern raised or returned the wrong type, so it was not used. The note gives the "
+    "exception and the last frame of its traceback.",
+    "mend the pattern; to decline a node, raise NotImplementedError",
 )
 CAPTURE_FAILED = _rule(
     "AD401",
@@ -239,13 +248,13 @@ ASSEMBLY_FAILED = _rule(
     "assembly-failed",
     "error",
     "The translated nodes could not be made into a model of the requested opset.",
-    "use an opset from 18 to 25, and pass tensors to and from the model",
+    "pass tensors to and from the model",
 )
 OPTIMISER_FAILED = _rule(
     "AD404",
     "optimiser-failed",
     "note",
-    "onnxscript's optimiser raised, so the model is only partly optimised. It is still checked.",
+    "The optimiser raised, so the model is only partly optimised. It is still checked.",
     "nothing needs doing; optimize=False skips the optimiser",
 )
 UNSUPPORTED_TORCH = _rule(

@@ -1,12 +1,13 @@
 """Applies a match to ONNX values, for authors of exporters."""
 
 import collections
+from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
 import torch
 
-from dispatch import dtypes
+from dispatch import dtypes, torch_internals
 from dispatch.builtin.registry import Registry
 from dispatch.diagnostics import report
 from dispatch.diagnostics.report import DispatchError, Report
@@ -14,12 +15,12 @@ from dispatch.diagnostics.rules import checked
 from dispatch.exporting import pipeline
 from dispatch.exporting.options import Options, Repair
 from dispatch.graph.builder import with_subgraphs
-from dispatch.matching import calls
 from dispatch.matching.arguments import SYMBOL, TENSOR, Argument, leaves
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.match import Match
+from dispatch.patterns.pattern import Pattern
 from dispatch.proof import findings, results
-from dispatch.proof.invocation import Invocation
+from dispatch.proof.bound_calls import BoundCall
 from dispatch.targets.selection import TargetLike
 from dispatch.torch_internals import FakeTensorMode, ShapeEnv
 
@@ -33,6 +34,7 @@ def apply(
     *,
     target: TargetLike = "onnx",
     repair: Repair = "safe",
+    patterns: Sequence[Pattern] = (),
 ) -> Any:
     """Append a match's casts and its function's nodes to a graph, and return the result.
 
@@ -51,28 +53,27 @@ def apply(
         raise ValueError(f"torch does not define {operator.name}, so its result is unknown")
     registry = Registry()
     registry.snapshot = match.ranking.snapshot
-    lowering = Options.of(target, registry, repair=repair).lowering()
+    prover = Options.of(target, registry, repair=repair, patterns=patterns).prover()
     operands, fakes, nodes = operator.arrange(args, kwargs), _Fakes(), list[ir.Node]()
     with pipeline.LOCK:
         with fakes.mode, fakes.environment.ignore_fresh_unbacked_symbols():
             examples = [fakes.of(*pair) for pair in zip(call.arguments, operands, strict=True)]
             positional, named = operator.split(examples, call.keywords)
             expected = operator.overload(*positional, **named)
-        arguments = calls.describe_all(operator, positional, named)
-        invocation = Invocation(operator, arguments, call.keywords, examples, operands, expected)
-        ranking, outcome = lowering.lower(invocation.with_result_dtype(), nodes)
-    found = Report(findings.explain(lowering, invocation, ranking, outcome, LazyLocation()))
+        bound = BoundCall(operator, call.keywords, examples, operands, expected)
+        translation = prover.prove(match, bound, nodes)
+    found = Report(findings.explain(prover, match, translation, LazyLocation()))
     report.log(found.diagnostics)
     if not found.ok:
-        lowering.builder.discard(nodes)
+        prover.legaliser.discard(nodes)
         raise DispatchError(found.diagnostics)
     graph.extend(nodes)
     for node in with_subgraphs(nodes):
         graph.opset_imports.setdefault(node.domain, node.version or registry.opset)
     names = {str(size): name for name, size in fakes.sizes.items()}
-    for value in results.listed(outcome.results):
+    for value in results.listed(translation.results):
         value.shape = ir.Shape([d if type(d) is int else names.get(d.value) for d in value.shape])
-    return outcome.results
+    return translation.results
 
 
 class _Fakes:
@@ -85,7 +86,7 @@ class _Fakes:
 
     def _size(self) -> torch.SymInt:
         size = self.environment.create_unbacked_symint()
-        torch._check(size >= 0)
+        torch_internals.assume(size >= 0)
         return size
 
     def of(self, argument: Argument, operand: Any) -> Any:

@@ -1,41 +1,46 @@
-"""Holds the finished graph against the target, since optimising and converting add nodes."""
+"""Holds the finished graph against the target: torch and the optimiser add nodes of their own."""
 
 import onnx_ir as ir
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location
-from dispatch.graph import inference
-from dispatch.graph.builder import Builder
-from dispatch.graph.values import parse_type, type_name
+from dispatch.exporting.options import Options
+from dispatch.graph import inference, opset_changes, typed_nodes
+from dispatch.graph.builder import Draft
+from dispatch.graph.values import Value, parse_type
 from dispatch.matching.locations import LazyLocation
-from dispatch.proof.legality import Judge
-from dispatch.proof.outcomes import Grade
+from dispatch.patterns import objections
+from dispatch.patterns.objections import Grade
 
 _GRAPH = ir.AttributeType.GRAPH
 
 
-def audit(model: ir.Model, judge: Judge, allowed: Grade) -> list[Diagnostic]:
-    """Widen each illegal node where that is safe, and report it either way."""
-    found = []
+def audit(model: ir.Model, options: Options) -> list[Diagnostic]:
+    """Legalise each node that the target will not take, and report what that took."""
+    found, judge = [], options.judge
     for node in list(ir.traversal.RecursiveGraphIterator(model.graph)):
-        _fill_types(node, judge.opset)
-        version = model.opset_imports.get(node.domain)
-        outputs = [type_name(value) for value in node.outputs]
-        identity = node.domain, node.op_type, version
-        typed = judge.describe(identity, node.inputs, outputs, node.attributes)
+        # Ours are in the form of the model's opset, and carry no version.
+        version = node.version or (1 if node.domain else judge.opset)
+        _fill_types(node, version)
+        typed = judge.describe(node)
         verdict = judge.verdict(typed)
-        if verdict.legal is not False:
+        is_changed = (
+            not node.domain and version != judge.opset and opset_changes.fault(typed, version)
+        )
+        if verdict.legal is not False and not is_changed:
             continue
-        widening = judge.widening(typed)
-        if widening is not None and not widening.lossy and allowed >= Grade.SAFE:
-            rule, headline = rules.SAFE_REPAIR, f"{typed} in the finished model is widened"
-            _widen(node, judge)
-        else:
-            rule = rules.ILLEGAL_FOR_TARGET
-            headline = f"the target cannot run {typed} in the finished model"
         origin = node.meta.get("node")
         location = LazyLocation.of(origin).location() if origin else Location(node=node.name)
-        found.append(Diagnostic(rule, headline, location=location, notes=(verdict.reason,)))
+        notes = (is_changed or verdict.reason,)
+        grade = _legalise(node, version, options)
+        if grade is None:
+            headline = f"the target cannot run {typed} in the finished model"
+            rule = rules.ILLEGAL_FOR_TARGET
+        elif grade is Grade.SAFE:
+            rule, headline = rules.SAFE_REPAIR, f"{typed} in the finished model is widened"
+        else:
+            continue
+        found.append(Diagnostic(rule, headline, location=location, notes=notes))
     return found
 
 
@@ -52,13 +57,40 @@ def _fill_types(node: ir.Node, opset: int) -> None:
                 value.type = parse_type(kind)
 
 
-def _widen(node: ir.Node, judge: Judge) -> None:
-    builder = Builder(judge)
-    typings = [(type_name(value), None) for value in node.outputs]
-    outputs = builder.emit(
-        node.op_type, node.inputs, node.attributes, len(typings), typings=typings
-    )
+def _legalise(node: ir.Node, version: int, options: Options) -> Grade | None:
+    """Replace the node and return the repair that it took, or return None and leave it."""
+    legaliser = options.legaliser()
+    inputs = [None if value is None else _traced_twin(value) for value in node.inputs]
+    drafted = [Value(type=value.type, shape=value.shape) for value in node.outputs]
+    draft = Draft(node.domain, node.op_type, version, inputs, dict(node.attributes), drafted)
+    with legaliser.recording():
+        placed = legaliser.place(draft)
+    # The old names pass to the new values, which must therefore be nobody else's.
+    pairs = [
+        (old, legaliser.copy(new) if new.producer() is None or _is_constant(new) else new)
+        for old, new in zip(node.outputs, placed, strict=True)
+        if old.uses() or old.is_graph_output()
+    ]
+    nodes = legaliser.prune(0, [new for _, new in pairs])
+    grade = objections.grade_of(nodes)
+    is_stuck = any(objection.is_unanswered for objection in objections.on(nodes))
+    if is_stuck or grade > min(options.allowed, Grade.SAFE):
+        return None
+    for twin, value in zip(inputs, node.inputs, strict=True):
+        if twin is not None and value is not None:
+            twin.replace_all_uses_with(value)
     assert node.graph is not None
-    ir.convenience.replace_nodes_and_values(
-        node.graph, node, [node], builder.nodes, node.outputs, outputs
-    )
+    old, new = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    ir.convenience.replace_nodes_and_values(node.graph, node, [node], nodes, old, new)
+    return grade
+
+
+def _traced_twin(value: ir.Value) -> Value:
+    """Stand in for a value of the model with one that has Python's arithmetic, as patterns need."""
+    twin = Value(type=value.type, shape=value.shape)
+    twin.array = typed_nodes.small_array(value)
+    return twin
+
+
+def _is_constant(value: ir.Value) -> bool:
+    return isinstance(value, Value) and value.array is not None

@@ -16,6 +16,7 @@ from dispatch.exporting import finishing, interface, pipeline, verification
 from dispatch.exporting.capture import Model
 from dispatch.exporting.options import Options, Repair, TranslationTable
 from dispatch.exporting.pipeline import Source
+from dispatch.patterns.pattern import Pattern
 from dispatch.targets import runtime
 from dispatch.targets.selection import TargetLike
 
@@ -41,6 +42,7 @@ def export(
     verify: Verify = False,
     warnings_as_errors: bool = False,
     rules: Sequence[Rule] = (),
+    patterns: Sequence[Pattern] = (),
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     opset_version: int | None = None,
@@ -78,7 +80,9 @@ def export(
         files.check_destination(f)
     if verify:
         runtime.require()
-    options = Options.of(target, registry, opset_version, repair, custom_translation_table)
+    options = Options.of(
+        target, registry, opset_version, repair, custom_translation_table, patterns=patterns
+    )
     source = Source.of(model, args, kwargs, dynamic_shapes)
     if dynamic_axes and dynamic_shapes is None and not isinstance(source.model, ExportedProgram):
         source.dynamic_shapes, source.args, source.kwargs = torch_internals.shapes_from_axes(
@@ -130,6 +134,7 @@ def check(
     verify: Verify = False,
     warnings_as_errors: bool = False,
     rules: Sequence[Rule] = (),
+    patterns: Sequence[Pattern] = (),
     opset_version: int | None = None,
     dynamic_shapes: Any = None,
     custom_translation_table: TranslationTable | None = None,
@@ -140,17 +145,17 @@ def check(
     """
     if verify:
         runtime.require()
-    options = Options.of(target, registry, opset_version, repair, custom_translation_table)
+    options = Options.of(
+        target, registry, opset_version, repair, custom_translation_table, patterns=patterns
+    )
     source = Source.of(model, args, kwargs, dynamic_shapes)
     with pipeline.LOCK:
         try:
             translated, found = pipeline.translate(source, options, rules)
         except DispatchError as error:
             return _conclude(error.diagnostics, warnings_as_errors)
-        # Converting to an older opset, unlike the other steps, reads the weights.
-        can_finish = options.opset == options.judge.opset or not _is_on_meta_device(translated)
-        if can_finish and Report(found).ok:
-            found += finishing.finish(translated.model, options, optimise=False)
+        if Report(found).ok:
+            found += finishing.finish(translated.model, options, optimise=True)
         if verify and Report(found).ok:
             _require_weights(translated, True)
             found += verification.verify(source, translated, options, verify == "nodes")

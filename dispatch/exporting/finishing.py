@@ -1,84 +1,106 @@
-"""Takes a translated model to its final form: one graph, at its opset, optimised and audited."""
+"""Takes an assembled model to its final form: one graph, at its opset, optimised and audited."""
 
-import functools
-
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
-from onnxscript import version_converter
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.exporting import audit
 from dispatch.exporting.options import Options
+from dispatch.graph import assumptions
 from dispatch.graph.inference import InvalidNodeError
-from dispatch.graph.schemas import SOURCE_OPSET
-from dispatch.graph.values import type_name
 from dispatch.optimising import cast_sharing, load_time, optimiser, pruning
 from dispatch.overloads.randomness.source import separate_draws
-from dispatch.proof.legality import NEWEST_OPSET, Judge
-from dispatch.targets.specification import CONVERTED, schema_of
+
+# Before this, every initialiser had to be an input of the graph as well.
+_LOWEST_IR_VERSION = 4
+# The IR version that brought each dtype, by the highest number that it knows.
+_LAST_DTYPES = {4: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26}
 
 
 def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic]:
     """Change the model in place, and return what was found on the way."""
-    found = []
     if model.functions:
         common.InlinePass()(model)
     if not model.graph.outputs:
         return [Diagnostic(rules.ASSEMBLY_FAILED, "the model returns no tensor")]
-    _raise_opset(model, options.judge.opset)
+    model.opset_imports[""] = options.opset
     separate_draws(model)
     cast_sharing.share(model)
     pruning.prune(model)
-    is_legal = functools.partial(_is_legal, options.judge)
-    if optimise:
+    return polish(model, options, optimise)
+
+
+def polish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic]:
+    """Run the steps that can be repeated on a finished model, as `program.optimize()` does."""
+    found, is_legal = [], options.judge.is_legal
+    with assumptions.finite(options.assume_finite):
         try:
-            optimiser.optimise(model, is_legal)
-        except Exception as error:
-            notes = (describe_exception(error.__cause__ or error),)
-            found.append(Diagnostic(rules.OPTIMISER_FAILED, "the optimiser stopped", notes=notes))
-    load_time.step_round(model, is_legal)
-    judge = options.judge
-    if options.opset < SOURCE_OPSET:
-        version_converter.convert_version(model, options.opset, fallback=True)
-        judge = Judge(judge.target, options.opset)
-    # The converter leaves a model that it cannot convert as it is.
-    if model.opset_imports[""] != options.opset:
-        headline = f"onnx cannot convert the model to opset {options.opset}"
-        changed = ", ".join(_changed_between(model, *sorted([options.opset, SOURCE_OPSET])))
-        notes = (f"operators that differ from opset {SOURCE_OPSET}: {changed}",)
-        return [*found, Diagnostic(rules.ASSEMBLY_FAILED, headline, notes=notes)]
-    try:
-        found += audit.audit(model, judge, options.allowed)
-    except InvalidNodeError as error:
-        headline = "the finished model has an invalid node"
-        help = "export with optimize=False"
-        found.append(Diagnostic(rules.ASSEMBLY_FAILED, headline, notes=(str(error),), help=help))
+            found += _legalise_foreign_nodes(model, options)
+            if optimise:
+                found += _optimise(model, options)
+            if getattr(options.judge.target, "loads_as_onnxruntime", True):
+                load_time.step_round(model, is_legal)
+            found += audit.audit(model, options)
+        except InvalidNodeError as error:
+            headline, help = "the finished model has an invalid node", "export with optimize=False"
+            notes = (str(error),)
+            found.append(Diagnostic(rules.ASSEMBLY_FAILED, headline, notes=notes, help=help))
     common.OutputFixPass()(model)
+    _name_inner_values(model.graph)
     common.NameFixPass()(model)
+    _declare_versions(model)
+    return list(dict.fromkeys(found))
+
+
+def _legalise_foreign_nodes(model: ir.Model, options: Options) -> list[Diagnostic]:
+    """torch writes some nodes itself, for its own opset. The optimiser knows only the model's."""
+    nodes = [node for node in model.graph.all_nodes() if node.version and not node.domain]
+    found = audit.audit(model, options) if nodes else []
+    for node in nodes:
+        node.version = None
     return found
 
 
-def _is_legal(judge: Judge, node: ir.Node) -> bool:
-    outputs = [type_name(value) for value in node.outputs]
-    identity = node.domain, node.op_type, node.version
-    typed = judge.describe(identity, node.inputs, outputs, node.attributes)
-    return judge.verdict(typed).legal is not False
+def _optimise(model: ir.Model, options: Options) -> list[Diagnostic]:
+    try:
+        optimiser.optimise(model, options.judge.is_legal)
+    except Exception as error:
+        notes = (describe_exception(error.__cause__ or error),)
+        return [Diagnostic(rules.OPTIMISER_FAILED, "the optimiser stopped", notes=notes)]
+    return []
 
 
-def _raise_opset(model: ir.Model, opset: int) -> None:
-    """Nodes are emitted for the final opset, except the few whose meaning changed on the way."""
-    nodes = list(ir.traversal.RecursiveGraphIterator(model.graph))
-    if any(node.op_type in CONVERTED and (node.version or opset) < opset for node in nodes):
-        if opset <= NEWEST_OPSET:
-            version_converter.convert_version(model, opset, fallback=False)
-    else:
-        model.opset_imports[""] = opset
-    for node in nodes:
+def _name_inner_values(graph: ir.Graph) -> None:
+    """Number the values of subgraphs afresh, so that no earlier export shows in the file."""
+    values = [
+        value
+        for inner in (graph, *graph.subgraphs())
+        for value in (
+            *inner.inputs,
+            *inner.initializers.values(),
+            *(output for node in inner for output in node.outputs),
+        )
+        if (value.name or "").startswith("inner_")
+    ]
+    # An initialiser's name is a key of its graph, so no two may clash even for a moment.
+    for prefix in ("renamed_", "inner_"):
+        for number, value in enumerate(values):
+            value.name = f"{prefix}{number}"
+
+
+def _declare_versions(model: ir.Model) -> None:
+    """Import each domain in use, and ask for no newer IR version than the model needs."""
+    values = [*model.graph.inputs, *model.graph.initializers.values()]
+    for node in model.graph.all_nodes():
         model.opset_imports.setdefault(node.domain, node.version or 1)
-
-
-def _changed_between(model: ir.Model, older: int, newer: int) -> list[str]:
-    names = sorted({node.op_type for node in ir.traversal.RecursiveGraphIterator(model.graph)})
-    schemas = {name: schema_of("", name, newer) for name in names}
-    return [name for name, schema in schemas.items() if schema and schema.since > older]
+        values += node.outputs
+    newest_dtype = max((value.dtype for value in values if value.type is not None), default=0)
+    for_dtypes = min(
+        (version for version, last in _LAST_DTYPES.items() if newest_dtype <= last),
+        default=onnx.IR_VERSION,
+    )
+    opset = onnx.helper.make_opsetid("", model.opset_imports[""])
+    for_opset = onnx.helper.find_min_ir_version_for([opset], ignore_unknown=True)
+    model.ir_version = max(_LOWEST_IR_VERSION, for_dtypes, for_opset)

@@ -21,8 +21,8 @@ from dispatch.exporting import (
     interface,
     recurrent_shapes,
 )
+from dispatch.exporting.assembly import Assembly
 from dispatch.exporting.options import Options
-from dispatch.exporting.translation import Translation
 from dispatch.matching import locations
 from dispatch.matching.locations import LazyLocation
 
@@ -70,14 +70,14 @@ def translate(
     captured = source.captured()
     with recurrent_shapes.from_formulas():
         program = functional_form.decompose(captured, options.snapshot)
-    translation = Translation(options)
-    translated = translation.run(program)
+    assembly = Assembly(options)
+    translated = assembly.run(program)
     interface.add_constant_outputs(translated)
     caches.name_tensors(translated)
-    found = [*translation.diagnostics, *_apply(own_rules, program)]
+    found = [*assembly.diagnostics, *_apply(own_rules, program)]
     found += interface.settle_sizes(translated, source.dynamic_shapes)
     for overload in options.dispatcher.registry.custom_overloads():
-        if overload not in translation.used:
+        if overload not in assembly.used:
             function = getattr(overload.function, "function", overload.function)
             code = getattr(function, "__code__", None)
             location = (

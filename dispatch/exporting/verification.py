@@ -21,9 +21,9 @@ from dispatch.exporting.pipeline import Source
 from dispatch.matching import messages, operators
 from dispatch.matching.arguments import example_of
 from dispatch.matching.locations import LazyLocation
+from dispatch.patterns.objections import Grade
 from dispatch.proof import results
-from dispatch.proof.invocation import Invocation, is_selection
-from dispatch.proof.outcomes import Grade
+from dispatch.proof.bound_calls import BoundCall, is_selection
 from dispatch.targets import runtime
 from dispatch.torch_internals import pytree
 
@@ -176,11 +176,13 @@ class _NodeByNode(torch.fx.Interpreter):
 
     def _compare(self, node: Node, expected: Any) -> None:
         values = {item: results.stand_in(example_of(item)) for item in node.all_input_nodes}
-        invocation, nodes = Invocation.of(node, values.__getitem__), list[ir.Node]()
-        ranking, outcome = self._options.lowering().lower(invocation, nodes)
-        pairs = zip(results.listed(outcome.results), results.listed(expected), strict=False)
+        bound, nodes = BoundCall.of(node, values.__getitem__), list[ir.Node]()
+        prover = self._options.prover()
+        match = prover.dispatcher.dispatch(node)
+        translation = prover.prove(match, bound, nodes)
+        pairs = zip(results.listed(translation.results), results.listed(expected), strict=False)
         compared = [(value, eager) for value, eager in pairs if value.type is not None]
-        if not compared or outcome.fault:
+        if not compared or translation.fault:
             return
         graph = ir.Graph(
             [*values.values()],
@@ -191,7 +193,7 @@ class _NodeByNode(torch.fx.Interpreter):
         )
         model = ir.Model(graph, ir_version=_IR_VERSION)
         finishing.finish(model, self._options, optimise=False)
-        is_coarser = outcome.grade is Grade.LOSSY
+        is_coarser = translation.grade is Grade.LOSSY
         least = comparison.TOLERANCES[torch.float32] if is_coarser else 0.0
         for item in values:
             if getattr(example_of(item), "dtype", None) in dtypes.HALVES:
@@ -204,7 +206,7 @@ class _NodeByNode(torch.fx.Interpreter):
             eager = comparison.flatten([eager for _, eager in compared])
             fault = comparison.difference(actual, eager, least)
         if fault:
-            call, notes = ranking.call, [fault, f"translated by {outcome.source}"]
+            call, notes = match.ranking.call, [fault, f"translated by {translation.source}"]
             headline = f"{messages.subject(call)} is the first node that differs from eager"
             place = LazyLocation.of(node)
             self._found.append(messages.about(call, place, rules.NODE_MISMATCH, headline, notes))

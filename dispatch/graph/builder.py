@@ -1,5 +1,6 @@
-"""Builds typed ONNX nodes, judging each as it is made and widening the illegal ones."""
+"""Builds typed ONNX nodes."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,33 +10,33 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from dispatch import dtypes
-from dispatch.graph import inference
+from dispatch.graph import inference, opset_changes
 from dispatch.graph.values import Value, array_of, convert, parse_type
-from dispatch.proof.legality import Judge, Widening
-from dispatch.targets import specification
-from dispatch.targets.protocol import TypedNode, Verdict
 
-# Keys in a node's `meta`.
-OBJECTION = "dispatch.objection"
+# The key in a Cast's `meta` that says that neither the user nor PyTorch asked for it.
 REPAIR_CAST = "dispatch.repair_cast"
 
 _MAX_FOLDED_SIZE = 64
+# The finished model gets names that do not depend on this counter.
 _NAMES = itertools.count()
 
 
-class Objection(NamedTuple):
-    """A verdict other than legal, and the widening that answered it, if there was one."""
+class Draft(NamedTuple):
+    """A node that has not been made yet. `version` is the opset that it was written for."""
 
-    node: TypedNode
-    verdict: Verdict
-    widening: Widening | None
+    domain: str
+    op_type: str
+    version: int
+    inputs: Sequence[ir.Value | None]
+    attributes: Mapping[str, ir.Attr]
+    outputs: Sequence[ir.Value]
 
 
 class Builder:
     """Appends nodes to `nodes`. One builder serves one ONNX graph, whose constants it shares."""
 
-    def __init__(self, judge: Judge) -> None:
-        self.judge = judge
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
         self.nodes: list[ir.Node] = []
         self.outermost = self.nodes
         self._constants: dict[object, Value] = {}
@@ -72,8 +73,15 @@ class Builder:
             if dtypes.FROM_ONNX[dtype] in dtypes.NUMBERS | dtypes.EXACT:
                 return self.constant(array if value.unrounded is None else value.unrounded, dtype)
         (result,) = self.emit("Cast", [value], {"to": ir.AttrInt64("to", dtype)})
-        if repair:
-            result.producer().meta[REPAIR_CAST] = True  # type: ignore[union-attr]
+        if repair and (node := result.producer()) is not None and node.op_type == "Cast":
+            node.meta[REPAIR_CAST] = True
+        return result
+
+    def copy(self, value: ir.Value) -> ir.Value:
+        """Return a value of its own with the same contents. The optimiser removes the node."""
+        result = Value(type=value.type, shape=value.shape)
+        result.array = array_of(value)
+        self.nodes.append(ir.Node("", "Identity", [value], outputs=[result]))
         return result
 
     def emit(
@@ -87,26 +95,11 @@ class Builder:
         typings: Sequence[inference.Typing] | None = None,
     ) -> Sequence[ir.Value]:
         """Add one node, or what replaces it. `version` is the opset it was written for."""
-        opset = self.judge.opset
-        if not domain:
-            if (folded := _fold(op_type, inputs, attributes)) is not None:
-                return [self.constant(folded, ir.DataType.from_numpy(folded.dtype))]
-            written = specification.schema_of("", op_type, version or opset)
-            if written is not None and written.since > opset:
-                raise inference.InvalidNodeError(
-                    f"it uses {op_type} of opset {written.since}, and the model's opset is {opset}"
-                )
-            if op_type not in specification.CONVERTED:
-                version = opset
+        if not domain and (folded := _fold(op_type, inputs, attributes)) is not None:
+            return [self.constant(folded, ir.DataType.from_numpy(folded.dtype))]
+        version = version or (1 if domain else self.opset)
         if typings is None:
-            typings = inference.infer(
-                (domain, op_type, version or opset), inputs, attributes, count
-            )
-        types = [kind for kind, _ in typings]
-        typed = self.judge.describe((domain, op_type, version), inputs, types, attributes)
-        verdict = self.judge.verdict(typed)
-        widening = self.judge.widening(typed) if verdict.legal is False else None
-
+            typings = self._infer((domain, op_type, version), inputs, attributes, count)
         outputs = [
             Value(
                 type=None if kind is None else parse_type(kind),
@@ -114,25 +107,29 @@ class Builder:
             )
             for kind, dims in typings
         ]
-        if widening is not None:
-            wide = dtypes.TO_ONNX[widening.target]
-            inputs = [
-                self.cast(value, wide, repair=True) if change and value else value
-                for value, change in zip(inputs, widening.inputs, strict=True)
-            ]
-            for value in itertools.compress(outputs, widening.outputs):
-                value.type = ir.TensorType(wide)
-        node = ir.Node(domain, op_type, inputs, attributes, outputs=outputs, version=version)
+        return self.place(Draft(domain, op_type, version, inputs, attributes, outputs))
+
+    def _infer(
+        self,
+        identity: tuple[str, str, int],
+        inputs: Sequence[ir.Value | None],
+        attributes: Mapping[str, ir.Attr],
+        count: int,
+    ) -> Sequence[inference.Typing]:
+        """A newer version of an operator takes more types, so it is asked first where it can be."""
+        domain, op_type, version = identity
+        if not domain and self.opset > version and op_type not in opset_changes.CHANGES:
+            with contextlib.suppress(inference.InvalidNodeError):
+                return inference.infer((domain, op_type, self.opset), inputs, attributes, count)
+        return inference.infer(identity, inputs, attributes, count)
+
+    def place(self, draft: Draft) -> Sequence[ir.Value]:
+        """Make the node as it is drafted. The legaliser makes what the target takes instead."""
+        domain, op_type, version, inputs, attributes, outputs = draft
+        imported = version if domain else None
+        node = ir.Node(domain, op_type, inputs, attributes, outputs=outputs, version=imported)
         self.nodes.append(node)
-        if not verdict.legal:
-            node.meta[OBJECTION] = Objection(typed, verdict, widening)
-        if widening is None:
-            return outputs
-        narrow = dtypes.TO_ONNX[widening.source]
-        return [
-            self.cast(value, narrow, repair=True) if change else value
-            for value, change in zip(outputs, widening.outputs, strict=True)
-        ]
+        return outputs
 
     def subgraph(
         self, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value], nodes: list[ir.Node]

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from dispatch.graph.schemas import Formal, schema_of
 from dispatch.graph.values import array_of, element_type, type_name
-from dispatch.targets.specification import Formal, schema_of
 
 # Only small integer constants (shapes, axes, counts) and scales bear on a shape.
 _MAX_CONSTANT_SIZE = 16

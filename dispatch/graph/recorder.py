@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from dispatch.graph.builder import Builder
 from dispatch.graph.inference import Typing
+from dispatch.graph.schemas import Formal, schema_of
 from dispatch.graph.values import Value, element_type, type_name
-from dispatch.targets.specification import Formal, schema_of
 
 _OWN_DTYPES = {"b": ir.DataType.BOOL, "i": ir.DataType.INT64, "u": ir.DataType.UINT64}
 _GRAPH = ir.AttributeType.GRAPH

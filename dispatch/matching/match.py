@@ -1,6 +1,7 @@
 """The match: the candidate that a dispatcher chose for a call, and those that come after it."""
 
 import enum
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -97,23 +98,29 @@ class Match:
             found.append(messages.of_casts(call, self._place, chosen.casts))
         return tuple(found)
 
-    def in_order(self, examples: Callable[[], list[Any]]) -> Iterator[Candidate]:
+    def in_order(
+        self, examples: Callable[[], list[Any]], is_skipped: Callable[[Any], bool] = lambda _: False
+    ) -> Iterator[Candidate]:
         """Yield the chosen candidate, and then those to fall back on if it fails its proof.
 
         A candidate whose predicate crashes comes too, without a score.
+
+        Args:
+            is_skipped: Says of a function that it is to count as not registered.
         """
         if not self.is_found:
             return
-        yield self.chosen
-        # Where a supplement applies, the function that it mends is wrong, however it traces.
-        is_mended = self.chosen.overload.precedence is Precedence.SUPPLEMENT
-        for candidate in self.ranking.judged(examples, len(self.declined) + 1):
+        is_mended = False
+        later = self.ranking.judged(examples, len(self.declined) + 1)
+        for candidate in itertools.chain([self.chosen], later):
             precedence = candidate.overload.precedence
             if candidate.has_crashed:
                 yield candidate
-            elif candidate.score and not (is_mended and precedence is Precedence.TORCHLIB):
-                is_mended |= precedence is Precedence.SUPPLEMENT
-                yield candidate
+            elif candidate.score and not is_skipped(candidate.overload.function):
+                # Where a supplement applies, the function that it mends is known to be wrong.
+                if not (is_mended and precedence is Precedence.TORCHLIB):
+                    is_mended |= precedence is Precedence.SUPPLEMENT
+                    yield candidate
 
     def is_about_its_node(self) -> bool:
         """Say whether a diagnostic needs the node's location. A tie is about the registry."""

@@ -8,7 +8,7 @@ import torch
 
 from dispatch import torch_internals
 from dispatch.proof import guards
-from dispatch.proof.invocation import fresh_like
+from dispatch.proof.bound_calls import fresh_like
 from dispatch.torch_internals import FakeTensorMode, enable_python_dispatcher, make_fx, pytree
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)

@@ -10,25 +10,25 @@ import torch
 from dispatch import dtypes
 from dispatch.graph.builder import Builder
 from dispatch.proof import results
+from dispatch.proof.bound_calls import BoundCall
 from dispatch.proof.decomposition import TRACED
-from dispatch.proof.invocation import Invocation
 from dispatch.targets import runtime
 from dispatch.torch_internals import pytree
 
 _MAX_ELEMENTS = 1024
 
 
-def known_results(invocation: Invocation) -> Any:
+def known_results(bound: BoundCall) -> Any:
     """Return the call's real results, or None if they depend on the model's inputs."""
-    operator, expected = invocation.operator, results.listed(invocation.expected)
-    first = invocation.examples[0] if invocation.examples else None
+    operator, expected = bound.operator, results.listed(bound.expected)
+    first = bound.examples[0] if bound.examples else None
     if not any(map(_is_empty, [*expected, *results.listed(first)])):
         return None
     if not operator.name.startswith(("aten::", "prims::")) or not all(map(_is_static, expected)):
         return None
     if all(map(_is_empty, expected)):
-        return pytree.tree_map(_real, invocation.expected)
-    given = [item for item in pytree.tree_leaves(invocation.examples) if isinstance(item, TRACED)]
+        return pytree.tree_map(_real, bound.expected)
+    given = [item for item in pytree.tree_leaves(bound.examples) if isinstance(item, TRACED)]
     is_random = torch.Tag.nondeterministic_seeded in operator.overload.tags
     if (
         is_random
@@ -36,8 +36,8 @@ def known_results(invocation: Invocation) -> Any:
         or sum(map(torch.numel, expected)) > _MAX_ELEMENTS
     ):
         return None
-    examples = pytree.tree_map_only(torch.Tensor, _real, invocation.examples)
-    args, kwargs = operator.split(examples, invocation.keywords)
+    examples = pytree.tree_map_only(torch.Tensor, _real, bound.examples)
+    args, kwargs = operator.split(examples, bound.keywords)
     if "device" in kwargs:
         kwargs["device"] = "cpu"
     try:

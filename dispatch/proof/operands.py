@@ -8,11 +8,11 @@ import torch
 from dispatch import dtypes
 from dispatch.graph.builder import Builder
 from dispatch.graph.values import op
-from dispatch.matching.arguments import DTYPE, LIST, NUMBER, SETTING, TENSOR, Argument, describe
+from dispatch.matching.arguments import DTYPE, LIST, NUMBER, SETTING, Argument
 from dispatch.matching.calls import Call
 from dispatch.matching.candidates import Candidate
 from dispatch.matching.signatures import ATTRIBUTE, INPUT, Parameter
-from dispatch.proof.invocation import Invocation
+from dispatch.proof.bound_calls import BoundCall, fresh_like
 
 _NO_DTYPE = -1
 
@@ -21,6 +21,8 @@ def convert(
     builder: Builder, value: ir.Value, source: torch.dtype, target: torch.dtype, repair: bool
 ) -> ir.Value:
     """Cast a value, giving a real one an imaginary part if it is to be complex."""
+    if source is target:
+        return value
     value = builder.cast(value, dtypes.stored(target), repair)
     if target.is_complex and not source.is_complex:
         value = op.Pad(op.Unsqueeze(value, [-1]), [0, 1], None, [-1])
@@ -32,37 +34,56 @@ def _promoted_dtype(call: Call, position: int, index: int) -> torch.dtype | None
     return dtype[index] if isinstance(dtype, tuple) else dtype
 
 
-def retyped(builder: Builder, call: Call, invocation: Invocation, widen: bool) -> Invocation:
+def retyped(builder: Builder, call: Call, bound: BoundCall, widen: bool) -> BoundCall:
     """Return the call with its tensors promoted, and if wished its half floats in float32."""
 
-    def retype(argument: Argument, operand: Any, position: int, index: int) -> tuple[Argument, Any]:
-        if argument.kind is LIST and argument.value:
-            items = enumerate(zip(argument.value, operand, strict=True))
-            described, values = zip(*(retype(*pair, position, i) for i, pair in items), strict=True)
-            return argument._replace(value=described), list(values)
-        dtype = _promoted_dtype(call, position, index) or argument.dtype
-        if argument.kind is TENSOR and argument.dtype and dtype:
-            operand = convert(builder, operand, argument.dtype, dtype, repair=False)
+    def retype(example: Any, operand: Any, position: int, index: int) -> tuple[Any, Any]:
+        if isinstance(example, list) and example:
+            items = enumerate(zip(example, operand, strict=True))
+            examples, values = zip(*(retype(*pair, position, i) for i, pair in items), strict=True)
+            return list(examples), list(values)
+        dtype = _promoted_dtype(call, position, index)
+        if isinstance(example, torch.Tensor):
+            dtype = dtype or example.dtype
+            operand = convert(builder, operand, example.dtype, dtype, repair=False)
             if widen and dtype in dtypes.HALVES:
                 operand, dtype = builder.cast(operand, ir.DataType.FLOAT, True), torch.float32
-            return argument._replace(dtype=dtype), operand
-        if widen and argument.kind is DTYPE and operand in dtypes.HALVES:
-            return describe(torch.float32), torch.float32
+            return (example if example.dtype is dtype else fresh_like(example, dtype)), operand
+        if widen and isinstance(example, torch.dtype) and example in dtypes.HALVES:
+            return torch.float32, torch.float32
         is_rounded = dtype in dtypes.HALVES and position != call.promotion.weak
-        if widen and argument.kind is NUMBER and is_rounded:
-            operand = torch.tensor(operand, dtype=torch.float64).to(dtype).item()
-            return describe(operand), operand
-        return argument, operand
+        if widen and is_rounded and isinstance(example, int | float):
+            rounded = torch.tensor(operand, dtype=torch.float64).to(dtype).item()
+            return rounded, rounded
+        return example, operand
 
-    pairs = [
-        retype(argument, operand, position, 0)
-        for position, (argument, operand) in enumerate(
-            zip(call.arguments, invocation.operands, strict=True)
-        )
-    ]
-    return invocation._replace(
-        arguments=tuple(argument for argument, _ in pairs), operands=[value for _, value in pairs]
+    arguments = enumerate(zip(bound.examples, bound.operands, strict=True))
+    pairs = [retype(example, operand, position, 0) for position, (example, operand) in arguments]
+    return bound._replace(
+        examples=[example for example, _ in pairs], operands=[value for _, value in pairs]
     )
+
+
+def converted(builder: Builder, candidate: Candidate, bound: BoundCall) -> BoundCall:
+    """Return a promoted call with the further casts that a decomposition's annotations need."""
+    if all(cast.promotion for cast in candidate.casts):
+        return bound
+
+    def one(example: Any, operand: Any, place: tuple[int, int]) -> tuple[Any, Any]:
+        wanted = candidate.conversions.get(place)
+        if not isinstance(example, torch.Tensor) or wanted in (None, example.dtype):
+            return example, operand
+        return fresh_like(example, wanted), convert(builder, operand, example.dtype, wanted, True)
+
+    examples, values = list(bound.examples), list(bound.operands)
+    for position, (example, operand) in enumerate(zip(examples, values, strict=True)):
+        if isinstance(example, list):
+            items = enumerate(zip(example, operand, strict=True))
+            pairs = [one(*pair, (position, index)) for index, pair in items]
+            examples[position], values[position] = [p[0] for p in pairs], [p[1] for p in pairs]
+        else:
+            examples[position], values[position] = one(example, operand, (position, 0))
+    return bound._replace(examples=examples, operands=values)
 
 
 def invoke(builder: Builder, call: Call, candidate: Candidate, operands: list[Any]) -> Any:

@@ -11,7 +11,7 @@ from dispatch import dtypes
 from dispatch.graph.builder import Builder
 from dispatch.graph.values import Value
 from dispatch.matching.arguments import describe
-from dispatch.proof.invocation import Invocation
+from dispatch.proof.bound_calls import BoundCall
 
 
 class WrongResultError(ValueError):
@@ -54,7 +54,7 @@ def stand_in(example: Any) -> Any:
 
 
 def conform(
-    builder: Builder, returned: Any, invocation: Invocation, widened: frozenset[torch.dtype]
+    builder: Builder, returned: Any, bound: BoundCall, widened: frozenset[torch.dtype]
 ) -> tuple[Any, list[tuple[torch.dtype, torch.dtype]]]:
     """Return the results in eager's dtypes, and each (from, to) cast that this took.
 
@@ -88,7 +88,7 @@ def conform(
         casts.append((given, wanted))
         return builder.cast(value, dtypes.TO_ONNX[wanted], repair=True)
 
-    expected, used = invocation.expected, invocation.used
+    expected, used = bound.expected, bound.used
     if not isinstance(expected, list | tuple):
         if isinstance(returned, Sequence) and len(returned) == 1:
             (returned,) = returned

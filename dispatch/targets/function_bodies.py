@@ -5,8 +5,8 @@ from typing import Any
 import onnx
 import onnx.inliner
 
+from dispatch.graph.schemas import schema_of
 from dispatch.targets.protocol import TypedNode
-from dispatch.targets.specification import schema_of
 
 _DOMAIN = "expanded"
 _SCALARS = (onnx.AttributeProto.INT, onnx.AttributeProto.FLOAT, onnx.AttributeProto.STRING)
@@ -22,7 +22,7 @@ def expand(node: TypedNode) -> list[TypedNode] | None:
         [f"in{position}" if kind else "" for position, kind in enumerate(node.inputs)],
         [f"out{position}" for position in range(len(node.outputs))],
     )
-    given = {name: value for name, value in node.attributes if value is not None}
+    given = {name: value for name, value in node.attributes if _is_plain(value)}
     for name, attribute in schema.native.attributes.items():
         if name in given:
             call.attribute.append(onnx.helper.make_attribute(name, given[name]))
@@ -58,6 +58,10 @@ def expand(node: TypedNode) -> list[TypedNode] | None:
         )
         for inner in graph.node
     ]
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, int | float | str) or (type(value) is tuple and bool(value))
 
 
 def _body(

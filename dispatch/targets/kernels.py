@@ -10,16 +10,18 @@ from typing import Any, NamedTuple
 from dispatch import files
 from dispatch.diagnostics.rules import checked
 from dispatch.files import field
-from dispatch.targets import function_bodies, runtime
+from dispatch.graph.schemas import Schema, schema_of
+from dispatch.targets import function_bodies, onnxruntime_quirks, runtime
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict
+from dispatch.targets.quirks import Quirks
 from dispatch.targets.runtime import CPU
-from dispatch.targets.specification import Schema, schema_of
 
 FORMAT = "aten-dispatch-target"
 VERSION = 1
 
 _OPEN_ENDED = 2**31 - 1
-_FLOAT16, _BFLOAT16, _FLOAT = "tensor(float16)", "tensor(bfloat16)", "tensor(float)"
+_FLOAT16, _FLOAT = "tensor(float16)", "tensor(float)"
+_QUIRKS = Quirks(onnxruntime_quirks.QUIRKS)
 
 
 class Kernel(NamedTuple):
@@ -57,7 +59,7 @@ class KernelTarget:
         self._by_operator = collections.defaultdict(list)
         for kernel in self.kernels or ():
             self._by_operator[kernel.domain, kernel.op_type].append(kernel)
-        self.judge = functools.lru_cache(maxsize=16384)(self._judge)
+        self._by_table = functools.lru_cache(maxsize=16384)(self._look_up)
 
     @classmethod
     @functools.cache
@@ -121,21 +123,30 @@ class KernelTarget:
         """Write the target to a file, for use on a machine without this runtime."""
         files.write_text(path, self.to_json() + "\n")
 
-    def _judge(self, node: TypedNode) -> Verdict:
+    def judge(self, node: TypedNode) -> Verdict:
+        """Look the node up in the table, and then among the quirks."""
+        listed = self._by_table(node.without_sizes())
+        quirk = None if listed.legal is False else _QUIRKS.verdict(node)
+        if quirk is None or (quirk.legal and listed.legal is None):
+            return listed
+        # Another provider may well run what the CPU cannot. Nothing says that it is more right.
+        schema = schema_of(node.domain, node.op_type, node.opset)
+        if not quirk.wrong and schema and self._providers(schema, node) - {CPU}:
+            return listed
+        return quirk
+
+    def _look_up(self, node: TypedNode) -> Verdict:
         if not node.domain and node.opset > self.max_opset:
             return Verdict(False, f"ONNX Runtime loads no opset above {self.max_opset}")
         schema = schema_of(node.domain, node.op_type, node.opset)
         if self.kernels is None or schema is None:
             return Verdict(None, f"ONNX Runtime's kernel table does not cover {node}")
-        providers = self._providers(schema, node)
-        if node.op_type == "Constant" or providers - {CPU}:
+        if node.op_type == "Constant" or self._providers(schema, node):
             return LEGAL
-        if providers:
-            return _refused_at_run_time(node) or LEGAL
         if _FLOAT16 in node.inputs and CPU in self._providers(schema, _in_float32(node)):
             return LEGAL
         body = function_bodies.expand(node)
-        if body is not None and all(self.judge(inner).legal for inner in body):
+        if body is not None and all(self._by_table(inner).legal for inner in body):
             return LEGAL
         return Verdict(False, f"ONNX Runtime has no kernel for {node} at opset {node.opset}")
 
@@ -151,21 +162,6 @@ def _in_float32(node: TypedNode) -> TypedNode:
         for types in (node.inputs, node.outputs)
     )
     return node._replace(inputs=inputs, outputs=outputs)
-
-
-def _refused_at_run_time(node: TypedNode) -> Verdict | None:
-    """The CPU kernels that are listed for a type and load, yet raise when they run."""
-    reduction = dict(node.attributes).get("reduction", "none")
-    if node.op_type in ("ScatterND", "ScatterElements") and reduction != "none":
-        only_compares = node.op_type == "ScatterElements" and reduction in ("min", "max")
-        refused = {_BFLOAT16, "tensor(bool)"} if reduction in ("min", "max") else {_BFLOAT16}
-        if node.inputs[0] in refused or (node.inputs[0] == _FLOAT16 and not only_compares):
-            return Verdict(False, f"ONNX Runtime cannot run {node} with reduction={reduction}")
-    elif node.op_type in ("LSTM", "GRU") and node.inputs[0] == "tensor(double)":
-        return Verdict(False, f"ONNX Runtime cannot run {node.op_type} in float64")
-    elif node.op_type == "Resize" and node.inputs[1:2] == ("tensor(double)",):
-        return Verdict(False, "ONNX Runtime cannot run Resize with a float64 `roi`")
-    return None
 
 
 def _read_kernel(record: Any) -> Kernel:

@@ -1,35 +1,43 @@
 """What a target is asked, and what it answers."""
 
-from typing import NamedTuple, Protocol, runtime_checkable
+import dataclasses
+from typing import ClassVar, Literal, Protocol, runtime_checkable
+
+from dispatch.graph.typed_nodes import TensorAttribute, TypedNode, Unpackable, short
+
+__all__ = ["LEGAL", "Target", "TensorAttribute", "TypedNode", "Verdict", "short"]
 
 
-class TypedNode(NamedTuple):
-    """An ONNX node reduced to what decides whether it can run.
+@dataclasses.dataclass(frozen=True, slots=True)
+class Verdict(Unpackable):
+    """A target's answer about one node.
 
     Attributes:
-        opset: The version of the node's domain that the model imports.
-        inputs: A type such as `tensor(float)` for each input, or None for an omitted one.
-        outputs: The same for the outputs.
-        attributes: Sorted (name, value) pairs; the value is None unless it is a number or text.
+        legal: Whether the node can be used. None where the target cannot tell.
+        reason: Why not. On a legal verdict, how the node's answer can differ from the standard's.
+        wrong: Whether the node loads but computes a wrong value, which also makes it not legal.
+        cost: How many times as long it takes as an Add on its largest tensor. Without one, 1.
     """
 
-    domain: str
-    op_type: str
-    opset: int
-    inputs: tuple[str | None, ...]
-    outputs: tuple[str | None, ...]
-    attributes: tuple[tuple[str, int | float | str | None], ...] = ()
-
-    def __str__(self) -> str:
-        domain = f"{self.domain}::" if self.domain else ""
-        return f"{domain}{self.op_type}({', '.join(short(kind) for kind in self.inputs if kind)})"
-
-
-class Verdict(NamedTuple):
-    """A target's answer. `legal` is None where it cannot tell."""
+    _fields: ClassVar = ("legal", "reason")
 
     legal: bool | None
     reason: str = ""
+    wrong: bool = False
+    cost: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.legal is not None or self.wrong:
+            object.__setattr__(self, "legal", bool(self.legal) and not self.wrong)
+        if self.cost is not None and not self.cost >= 0:
+            raise ValueError(f"a cost is a number from 0 up, not {self.cost}")
+
+    @property
+    def status(self) -> Literal["legal", "illegal", "wrong", "unknown"]:
+        """The verdict in one word."""
+        if self.legal is None:
+            return "unknown"
+        return "legal" if self.legal else "wrong" if self.wrong else "illegal"
 
 
 LEGAL = Verdict(True)
@@ -37,15 +45,12 @@ LEGAL = Verdict(True)
 
 @runtime_checkable
 class Target(Protocol):
-    """Judges nodes that the ONNX specification already allows. Answers must not vary."""
+    """Judges nodes that the ONNX specification already allows. Answers must not vary.
+
+    A target may also have these attributes: `max_opset` and `max_ir_version`, the newest that it
+    loads; `run`, which verification calls as `RuntimeTarget` does; and `loads_as_onnxruntime`,
+    False if the rewrites that ONNX Runtime makes at load need not be stepped round.
+    """
 
     def judge(self, node: TypedNode) -> Verdict:
         """Say whether the target runs this node, and if not, why."""
-
-
-def short(onnx_type: str) -> str:
-    """Spell an ONNX type as torch names dtypes: `tensor(double)` is `float64`."""
-    if onnx_type.startswith("seq("):
-        return f"[{short(onnx_type[4:-1])}]"
-    element = onnx_type.removeprefix("tensor(").removesuffix(")")
-    return {"float": "float32", "double": "float64"}.get(element, element)

@@ -5,26 +5,26 @@ import os
 from dispatch import files
 from dispatch.targets.kernels import KernelTarget
 from dispatch.targets.protocol import Target
-from dispatch.targets.specification import SpecificationTarget
+from dispatch.targets.specification import DefaultTarget, SpecificationTarget
 
 TargetLike = Target | files.PathLike
 
-_SPECIFICATION = SpecificationTarget()
+_BY_NAME: dict[str, Target] = {"spec": SpecificationTarget(), "onnx": DefaultTarget()}
 
 
 def select(target: TargetLike) -> Target:
-    """Take `"onnx"`, `"onnxruntime"`, `"onnxruntime:PROVIDER"`, a target file or a target."""
+    """Take the name of a target, a target file or a target."""
     if isinstance(target, Target):
         return target
     text = os.fspath(target)
     name, _, provider = text.partition(":")
-    if text == "onnx":
-        return _SPECIFICATION
+    if text in _BY_NAME:
+        return _BY_NAME[text]
     if name == "onnxruntime":
         return KernelTarget.from_onnxruntime(*filter(None, [provider]))
     if not os.path.isfile(text):
         raise ValueError(
-            f"unknown target {text!r}: use onnx, onnxruntime, onnxruntime:PROVIDER, "
+            f"unknown target {text!r}: use spec, onnx, onnxruntime, onnxruntime:PROVIDER, "
             "or the path of a target file"
         )
     return KernelTarget.load(text)

@@ -1,65 +1,9 @@
 """The ONNX specification as a target."""
 
-import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-import onnx
-
+from dispatch.graph.schemas import Schema, schema_of
+from dispatch.targets import onnxruntime_quirks
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict, short
-
-# onnxscript's version converter rewrites these, so their attributes may be an older opset's.
-CONVERTED = frozenset({"DFT", "GridSample", "GroupNormalization"})
-
-
-class Formal(NamedTuple):
-    """One input or output of a schema. `variable` is its type variable, or its fixed type."""
-
-    name: str
-    variable: str
-    allowed: frozenset[str]
-    homogeneous: bool
-
-
-class Schema(NamedTuple):
-    """An ONNX operator at one version, copied out of onnx's slow native accessors."""
-
-    native: Any
-    since: int
-    inputs: tuple[Formal, ...]
-    outputs: tuple[Formal, ...]
-    attributes: dict[str, int]
-
-    def formals(self, node: TypedNode) -> Iterator[tuple[Formal, str]]:
-        """Pair each present input and output with its formal parameter."""
-        for formals, types in ((self.inputs, node.inputs), (self.outputs, node.outputs)):
-            for position, kind in enumerate(types):
-                if kind is not None and formals:
-                    yield formals[min(position, len(formals) - 1)], kind
-
-
-@functools.cache
-def schema_of(domain: str, op_type: str, opset: int) -> Schema | None:
-    """Return the operator's schema at an opset, or None if it has none there."""
-    if not onnx.defs.has(op_type, opset, domain):
-        return None
-    native: Any = onnx.defs.get_schema(op_type, opset, domain)
-
-    def formal(parameter: Any) -> Formal:
-        return Formal(
-            parameter.name,
-            parameter.type_str,
-            frozenset(parameter.types),
-            parameter.is_homogeneous,
-        )
-
-    return Schema(
-        native,
-        native.since_version,
-        tuple(map(formal, native.inputs)),
-        tuple(map(formal, native.outputs)),
-        {name: int(attribute.type) for name, attribute in native.attributes.items()},
-    )
+from dispatch.targets.quirks import Effect, Quirks
 
 
 def judge(node: TypedNode) -> Verdict:
@@ -69,8 +13,18 @@ def judge(node: TypedNode) -> Verdict:
         if node.domain:
             return Verdict(None, f"ONNX has no schema for {node.domain}::{node.op_type}")
         return Verdict(False, f"opset {node.opset} has no operator {node.op_type}")
-    fault = _type_fault(schema, node) or _attribute_fault(schema, node)
+    fault = (
+        _input_fault(schema, node) or _attribute_fault(schema, node) or _type_fault(schema, node)
+    )
     return Verdict(False, fault) if fault else LEGAL
+
+
+def _input_fault(schema: Schema, node: TypedNode) -> str | None:
+    if any(node.inputs[schema.most_inputs :]):
+        return f"{node.op_type} takes at most {schema.most_inputs} inputs at opset {node.opset}"
+    if len(node.inputs) < schema.native.min_input:
+        return f"{node.op_type} needs {schema.native.min_input} inputs at opset {node.opset}"
+    return None
 
 
 def _type_fault(schema: Schema, node: TypedNode) -> str | None:
@@ -87,8 +41,10 @@ def _type_fault(schema: Schema, node: TypedNode) -> str | None:
 def _attribute_fault(schema: Schema, node: TypedNode) -> str | None:
     attributes = dict(node.attributes)
     unknown = [name for name in attributes if name not in schema.attributes]
-    if unknown and node.op_type not in CONVERTED:
+    if unknown:
         return f"{node.op_type} has no attribute `{unknown[0]}` at opset {node.opset}"
+    if missing := sorted(schema.required - attributes.keys()):
+        return f"{node.op_type} needs the attribute `{missing[0]}` at opset {node.opset}"
     # The specification states these two in prose, where the schema cannot.
     if node.op_type == "Pad" and attributes.get("mode") == "wrap" and node.opset < 19:
         return "Pad has the mode `wrap` only from opset 19"
@@ -98,8 +54,25 @@ def _attribute_fault(schema: Schema, node: TypedNode) -> str | None:
 
 
 class SpecificationTarget:
-    """The target `"onnx"`: whatever the specification allows."""
+    """The target `"spec"`: whatever the specification allows, and nothing else."""
+
+    loads_as_onnxruntime = False
 
     def judge(self, node: TypedNode) -> Verdict:
-        """Add nothing to the specification, which every node is held against anyway."""
-        return LEGAL
+        """Add nothing to the specification."""
+        return judge(node)
+
+
+class DefaultTarget:
+    """The target `"onnx"`: the specification, less what ONNX Runtime gets silently wrong.
+
+    A node that a runtime cannot run fails loudly there, and another runtime may well have it.
+    """
+
+    def __init__(self) -> None:
+        quirks = onnxruntime_quirks.QUIRKS
+        self._quirks = Quirks(quirk for quirk in quirks if quirk.effect is not Effect.FAILS)
+
+    def judge(self, node: TypedNode) -> Verdict:
+        """Apply the quirks, and then the specification."""
+        return self._quirks.verdict(node) or judge(node)

@@ -1,4 +1,4 @@
-"""Runs torch's translation of a program, with our lowering in the place of its dispatcher."""
+"""Runs torch's assembly of a model, with our dispatcher and prover in the place of its own."""
 
 import functools
 import operator
@@ -16,12 +16,13 @@ from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError
 from dispatch.exporting import capture, functional_form
 from dispatch.exporting.options import Options
+from dispatch.graph.schemas import SOURCE_OPSET
 from dispatch.matching.arguments import example_of
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.overload import Overload
 from dispatch.proof import findings, results
-from dispatch.proof.invocation import Invocation
-from dispatch.proof.lowering import Lowering
+from dispatch.proof.bound_calls import BoundCall
+from dispatch.proof.prover import Prover
 
 
 class _Entry(NamedTuple):
@@ -31,8 +32,8 @@ class _Entry(NamedTuple):
     is_complex: bool
 
 
-class Translation:
-    """One program's translation. To torch, it is a registry.
+class Assembly:
+    """One program's assembly. To torch, it is a registry.
 
     Attributes:
         diagnostics: The findings so far. A call that fails leaves a gap, and the rest goes on.
@@ -40,7 +41,7 @@ class Translation:
     """
 
     def __init__(self, options: Options) -> None:
-        self.opset_version = options.judge.opset
+        self.opset_version = max(options.opset, SOURCE_OPSET)
         self.diagnostics: list[Diagnostic] = []
         self.used: set[Overload] = set()
         self._options = options
@@ -69,25 +70,28 @@ class Translation:
 
     def _take_over(self, graph: torch.fx.Graph, is_main: bool) -> None:
         """Make each node a call of `_translate` on the values of the nodes that it reads."""
-        lowering = self._options.lowering()
+        prover = self._options.prover()
         for node in graph.nodes:
             # torch itself picks results apart, and copies the operators of `torch.onnx.ops`.
             is_torchs = node.target is operator.getitem
             is_torchs |= getattr(node.target, "namespace", "") == "onnx"
             if node.op == "call_function" and not is_torchs and node not in self._calls:
-                self._calls[node] = node.target, node._args, node._kwargs
-                node.target = functools.partial(self._translate, lowering, node)
-                node._args, node._kwargs = tuple(node.all_input_nodes), {}
+                translate = functools.partial(self._translate, prover, node)
+                self._borrow(node, translate, tuple(node.all_input_nodes))
         if is_main:
             # torch fails on a result that is a plain number; those are added afterwards.
             node = graph.output_node()
-            self._calls[node] = node.target, node._args, node._kwargs
-            node._args = ([item for item in results.listed(node.args[0]) if type(item) is Node],)
+            returned = [item for item in results.listed(node.args[0]) if type(item) is Node]
+            self._borrow(node, node.target, (returned,))
+
+    def _borrow(self, node: Node, target: Any, args: tuple[Any, ...]) -> None:
+        self._calls[node] = node.target, node.args, node.kwargs
+        torch_internals.set_call(node, target, args, {})
 
     def _give_back(self, node: Node) -> None:
-        node.target, node._args, node._kwargs = self._calls.pop(node)
+        torch_internals.set_call(node, *self._calls.pop(node))
 
-    def _translate(self, lowering: Lowering, node: Node, *inputs: Any) -> Any:
+    def _translate(self, prover: Prover, node: Node, *inputs: Any) -> Any:
         values = dict(zip(node.all_input_nodes, inputs, strict=True))
         self._give_back(node)
         self._restore_types()
@@ -95,21 +99,20 @@ class Translation:
             if source.op == "placeholder" and type(example_of(source)) is torch.SymFloat:
                 value.dtype = ir.DataType.DOUBLE
         try:
-            invocation = Invocation.of(node, values.__getitem__)
-            ranking, outcome = lowering.lower(invocation, torch_internals.tracer.nodes)
+            match, bound = prover.dispatcher.dispatch(node), BoundCall.of(node, values.__getitem__)
+            translation = prover.prove(match, bound, torch_internals.tracer.nodes)
         except DispatchError as error:
             self.diagnostics += map(LazyLocation.of(node).attach, error.diagnostics)
             return results.stand_in(example_of(node))
-        if not findings.is_plain(ranking, outcome):
-            place = LazyLocation.of(node)
-            self.diagnostics += findings.explain(lowering, invocation, ranking, outcome, place)
-        for attempt in (outcome, *outcome.failures):
+        if not findings.is_plain(match, translation):
+            self.diagnostics += findings.explain(prover, match, translation, LazyLocation.of(node))
+        for attempt in (translation, *translation.failures):
             self.used.update(item for item in attempt.overloads if item.custom)
-        pairs = map(results.listed, (outcome.results, invocation.expected))
+        pairs = map(results.listed, (translation.results, bound.expected))
         for value, example in zip(*pairs, strict=True):
             if example.is_complex() if torch.is_tensor(example) else example is not None:
                 self._overwritten.append((value, example))
-        return outcome.results
+        return translation.results
 
     def _restore_types(self) -> None:
         """torch drops a complex result's last axis, and calls a Python float a float32."""

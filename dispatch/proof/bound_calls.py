@@ -1,4 +1,4 @@
-"""One call to translate: what the matcher sees of it, beside its ONNX values."""
+"""One call to translate: its fake arguments and result, beside its ONNX values."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -6,31 +6,22 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch.fx import Node
 
-from dispatch.matching import calls, operators
-from dispatch.matching.arguments import (
-    LIST,
-    NONE,
-    TENSOR,
-    Argument,
-    describe,
-    example_of,
-    examples_of,
-)
+from dispatch.matching import operators, traits
+from dispatch.matching.arguments import example_of, examples_of
 from dispatch.matching.operators import Operator
 
 
-class Invocation(NamedTuple):
-    """The three lists hold one entry for each argument, in the order of the schema.
+class BoundCall(NamedTuple):
+    """A call with its ONNX values. The lists hold an entry for each argument of the schema.
 
     Attributes:
-        examples: The arguments with fake values, which a repair leaves in their first dtypes.
+        examples: The arguments with fake values.
         operands: The arguments with ONNX values.
         expected: The fake result.
         used: Of several results, the positions of those that something reads.
     """
 
     operator: Operator
-    arguments: tuple[Argument, ...]
     keywords: tuple[str, ...]
     examples: list[Any]
     operands: list[Any]
@@ -41,7 +32,6 @@ class Invocation(NamedTuple):
     def of(cls, node: Node, value_of: Callable[[Node], Any]) -> Self:
         """Read an FX node. `value_of` gives the ONNX value of each node that it takes."""
         operator = operators.of_node(node)
-        arguments = calls.describe_all(operator, node.args, node.kwargs)
         keywords = tuple(node.kwargs) if operator.slots is None else ()
         arranged = operator.arrange(node.args, node.kwargs)
         expected, used = example_of(node), None
@@ -49,24 +39,18 @@ class Invocation(NamedTuple):
             picked: list[Any] = [user.args[1] for user in node.users if user.users]
             used = frozenset(position % len(expected) for position in picked)
         operands = _substitute(arranged, value_of)
-        found = cls(operator, arguments, keywords, examples_of(arranged), operands, expected, used)
-        return found.with_result_dtype()
+        return cls(operator, keywords, examples_of(arranged), operands, expected, used)
 
     def with_result_dtype(self) -> Self:
         """Spell out a factory's omitted dtype, which eager infers from numbers and defaults."""
-        names = [slot.name for slot in self.operator.slots or ()]
-        if "pin_memory" not in names or "dtype" not in names or not torch.is_tensor(self.expected):
+        position = traits.of(self.operator).result_dtype_option
+        if position is None or self.examples[position] is not None:
             return self
-        position, dtype = names.index("dtype"), self.expected.dtype
-        if self.arguments[position].kind is not NONE:
+        if not torch.is_tensor(self.expected):
             return self
-        arguments, operands = list(self.arguments), list(self.operands)
-        arguments[position], operands[position] = describe(dtype), dtype
-        return self._replace(arguments=tuple(arguments), operands=operands)
-
-    def current_examples(self) -> list[Any]:
-        """Return the fake arguments in the dtypes that the call has now."""
-        return list(map(_current, self.arguments, self.examples, self.operands))
+        examples, operands = list(self.examples), list(self.operands)
+        examples[position] = operands[position] = self.expected.dtype
+        return self._replace(examples=examples, operands=operands)
 
 
 def is_selection(node: Node) -> bool:
@@ -86,11 +70,3 @@ def _substitute(value: Any, value_of: Callable[[Node], Any]) -> Any:
     if isinstance(value, list | tuple):
         return [_substitute(item, value_of) for item in value]
     return value_of(value) if type(value) is Node else value
-
-
-def _current(argument: Argument, example: Any, operand: Any) -> Any:
-    if argument.kind is LIST and isinstance(operand, list):
-        return list(map(_current, argument.value, example, operand))
-    if argument.kind is TENSOR and argument.dtype is not None:
-        return example if example.dtype is argument.dtype else fresh_like(example, argument.dtype)
-    return operand if isinstance(operand, torch.dtype | float) else example

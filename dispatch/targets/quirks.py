@@ -1,0 +1,66 @@
+"""Quirks: the nodes that a runtime accepts, and then refuses, gets wrong or runs slowly."""
+
+import collections
+import enum
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+from dispatch.targets.protocol import TypedNode, Verdict, short
+
+
+class Effect(enum.Enum):
+    """What a quirk does to a node."""
+
+    FAILS = "it does not load or does not run"
+    WRONG = "it gives a wrong value"
+    SLOW = "it is right, at a cost"
+
+
+class Quirk(NamedTuple):
+    """One fact about a runtime.
+
+    Attributes:
+        op_types: The operators that it is about, separated by spaces.
+        reason: What the runtime does. `{node}` stands for the node.
+        dtypes: The dtypes of the first input, as torch names them; by default all.
+        when: A further condition on the node.
+        cost: For a slow node, a number or a function of the node. See `Verdict.cost`.
+    """
+
+    op_types: str
+    effect: Effect
+    reason: str
+    dtypes: Collection[str] = ()
+    when: Callable[[TypedNode], object] | None = None
+    cost: float | Callable[[TypedNode], float] | None = None
+
+    def applies_to(self, node: TypedNode) -> bool:
+        """Say whether a node of one of its operators has the quirk."""
+        first = node.inputs[0] if node.inputs else None
+        if self.dtypes and (first is None or short(first) not in self.dtypes):
+            return False
+        return self.when is None or bool(self.when(node))
+
+    def verdict(self, node: TypedNode) -> Verdict:
+        """Return the verdict on a node that has the quirk."""
+        if self.effect is Effect.SLOW:
+            return Verdict(True, cost=self.cost(node) if callable(self.cost) else self.cost)
+        return Verdict(False, self.reason.format(node=node), wrong=self.effect is Effect.WRONG)
+
+
+class Quirks:
+    """A runtime's quirks, by operator."""
+
+    def __init__(self, quirks: Iterable[Quirk]) -> None:
+        self._by_operator: dict[str, list[Quirk]] = collections.defaultdict(list)
+        # A node that is both wrong and slow is wrong.
+        for quirk in sorted(quirks, key=lambda quirk: quirk.effect is Effect.SLOW):
+            for op_type in quirk.op_types.split():
+                self._by_operator[op_type].append(quirk)
+
+    def verdict(self, node: TypedNode) -> Verdict | None:
+        """Return the verdict of the first quirk that the node has, if it has one."""
+        for quirk in () if node.domain else self._by_operator.get(node.op_type, ()):
+            if quirk.applies_to(node):
+                return quirk.verdict(node)
+        return None
