@@ -7,7 +7,7 @@ that IEEE 754 fixes are never disturbed, and the model is never consulted.
 
 import torch
 
-from benchmarks.fuzz.operators import EXACT, ROUNDED, SATURATING, SUMMED, TIED
+from benchmarks.fuzz.defining import EXACT, ROUNDED, SATURATING, SUMMED, TIED
 
 HALVES = (torch.float16, torch.bfloat16)
 _RERUNS = 32

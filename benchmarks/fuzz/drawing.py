@@ -12,7 +12,7 @@ FLOATS = [torch.float32] * 4 + [torch.float64, torch.float16, torch.bfloat16]
 EXACT = [torch.int64, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool]
 OLDEST_OPSET = 11
 _FLAVOURS = ["plain", "plain", "whole", "edges", "edges", "limits", "large mean"]
-_SCALARS = [0, 1, -1, 2, 3, -7, 0.0, -0.0, 1.0, 0.1, 0.5, -2.5, 1e-9, 1.000001, 100, 1000.0]
+_SCALARS = [0, 1, -1, 2, 3, -7, 0.0, -0.0, 1.0, 0.1, 0.5, -2.5, 1e-9, 1 + 1e-6, 1 + 1e-9, 100, 1e3]
 _BOUNDS = [-7, -2, 0, 1, 2, 3, 6, -0.5, 0.5, 1.0]
 _LENGTHS = [*range(2, 13), *range(2, 7)]
 _MAX_ELEMENTS, _MAX_RANK, _TRIES = 1500, 5, 300
@@ -120,7 +120,7 @@ def _steps(chance, runs, is_finite):
 
 
 def _argument(chance, name, shape):
-    rank, padded = max(len(shape), 1), (1, 1, *shape)
+    rank, padded = max(len(shape), 1), (1, 1, 1, *shape)
     choices = {
         "dim": range(-rank, rank),
         "other": range(rank),
@@ -138,6 +138,7 @@ def _argument(chance, name, shape):
         "edge": ["reflect", "replicate", "circular"],
         "width": [padded[-1]],
         "height": [padded[-2]],
+        "depth": [padded[-3]],
         "channels": [shape[1] if len(shape) > 1 else 1],
     }
     return chance.choice(choices[name])

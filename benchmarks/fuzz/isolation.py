@@ -7,6 +7,8 @@ import pickle
 import signal
 import warnings
 
+import torch
+
 from benchmarks.fuzz import judging
 
 _SECONDS = 120
@@ -47,6 +49,8 @@ class IsolatedJudge:
         self._connection.close()
         warnings.simplefilter("ignore")
         logging.disable(logging.CRITICAL)
+        # Small programs repeat no call, so filling this cache only takes time.
+        torch._dynamo.config.fake_tensor_cache_enabled = False
         # Failed captures print whole graphs.
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)

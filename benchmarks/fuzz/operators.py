@@ -1,85 +1,30 @@
-"""The steps that programs are made of, and how much of each one's result PyTorch fixes.
+"""The steps that programs are made of.
 
 A step is a function. Its parameters x, y and z are tensors; the others are drawn by their names
 (see `drawing`). No step changes an operand: those that work in place do so on a copy.
 """
 
-import dataclasses
-import inspect
-import math
-from collections.abc import Callable
-
 import torch
 from torch.nn import functional
 
-# How a float result may differ between two right implementations.
-EXACT = "not at all: it is moved, or rounded as IEEE 754 prescribes"
-TIED = "in the sign of a zero, which ties with the other zero"
-ROUNDED = "by a few roundings of operands and result"
-SATURATING = "as ROUNDED, and by a few roundings of 1, since it is computed from terms of that size"
-SUMMED = "as ROUNDED, in any order of its terms"
+from benchmarks.fuzz.defining import (
+    EXACT,
+    OPERATORS,
+    ROUNDED,
+    SATURATING,
+    SUMMED,
+    TIED,
+    along,
+    binary,
+    changed,
+    define,
+    reducing,
+    unary,
+    weights,
+    with_scalar,
+)
 
-
-@dataclasses.dataclass(frozen=True)
-class Operator:
-    """`jumps`: it is discontinuous. `undefined`: true of arguments that have no fixed result."""
-
-    function: Callable
-    accuracy: str
-    jumps: bool
-    undefined: Callable | None
-    arity: int
-    parameters: tuple[str, ...]
-
-
-OPERATORS = {}
-
-
-def define(accuracy, jumps=False, undefined=None, **functions):
-    for name, function in functions.items():
-        names = list(inspect.signature(function).parameters)
-        arity = sum(item in ("x", "y", "z") for item in names)
-        OPERATORS[name] = Operator(function, accuracy, jumps, undefined, arity, (*names[arity:],))
-
-
-def _find(name):
-    return getattr(torch, name, None) or getattr(functional, name)
-
-
-def unary(names):
-    return {name: (lambda f: lambda x: f(x))(_find(name)) for name in names.split()}
-
-
-def binary(names):
-    return {name: (lambda f: lambda x, y: f(x, y))(_find(name)) for name in names.split()}
-
-
-def with_scalar(names):
-    return {f"{name}_s": (lambda f: lambda x, s: f(x, s))(_find(name)) for name in names.split()}
-
-
-def along(names):
-    return {name: (lambda f: lambda x, dim: f(x, dim))(_find(name)) for name in names.split()}
-
-
-def reducing(names):
-    def wrap(f):
-        return lambda x, dim, keep: f(x, dim=dim, keepdim=keep)
-
-    return {name: wrap(_find(name)) for name in names.split()}
-
-
-def weights(like, *shape):
-    """Return a constant of small numbers in the dtype of `like`."""
-    numbers = [(index * 7 % 11 - 5) / 4 for index in range(math.prod(shape))]
-    numbers = numbers if like.is_floating_point() else [int(abs(item) * 4) for item in numbers]
-    return torch.tensor(numbers, dtype=like.dtype).reshape(shape)
-
-
-def changed(x, change):
-    copy = x.clone()
-    change(copy)
-    return copy
+__all__ = ["CHAINS", "OPERATORS"]
 
 
 def _out_of_range(x, dtype):
@@ -101,6 +46,10 @@ def _quotient_overflows(x, y=None, s=None):
 
 def _reads_sign_of_nan(x, y=None):
     return (x if y is None else y).isnan().any()
+
+
+def _shifts_bool(x, n):
+    return x.dtype is torch.bool
 
 
 def _positions(x, dim):
@@ -145,6 +94,11 @@ define(
     tril=lambda x, k: x.tril(k),
     triu=lambda x, k: x.triu(k),
     pad=lambda x, k, n, s: functional.pad(x, (k, n), value=s),
+    tensor_split=lambda x, dim, n: x.tensor_split(n, dim)[0],
+    narrow=lambda x, dim, k, n: x.narrow(dim, k, n),
+    diag_embed=lambda x, k: x.diag_embed(k),
+    resize_nearest=lambda x, n: functional.interpolate(x, scale_factor=n + 0.5),
+    pad_plane=lambda x, n: functional.pad(x, (1, 1, n // 2, n // 2)),
     pad_zeros=lambda x, n: functional.pad(x, (n, n)),
     pad_edge=lambda x, n, edge: functional.pad(x, (n, 1), edge),
     full_like=lambda x, s: torch.full_like(x, s),
@@ -175,11 +129,12 @@ define(
     add_bias=lambda x, width: x + weights(x, width),
     index_add=lambda x, y: x.index_add(0, _positions(x, 0), y),
     diff=lambda x, dim: x.diff(dim=dim),
-    shift_left=lambda x, n: x << n,
-    shift_right=lambda x, n: x >> n,
+    scatter_add=lambda x, dim: x.scatter_add(dim, _scattered(x, dim), x),
+    put_accumulating=lambda x, k: x.index_put((torch.tensor([k]),), x[:1], accumulate=True),
     to_float=lambda x, float_type: x.to(float_type),
     branch=lambda x, y: torch.cond(y.any(), lambda t: t + t, lambda t: t * t, (x,)),
 )
+define(EXACT, False, _shifts_bool, shift_left=lambda x, n: x << n, shift_right=lambda x, n: x >> n)
 define(
     TIED,
     **unary("relu relu6 hardtanh"),
@@ -197,6 +152,8 @@ define(
     topk=lambda x, dim, n: x.topk(n, dim).values,
     median=lambda x, dim: x.median(dim).values,
     max_pool=lambda x, n, keep: functional.max_pool1d(x, n, ceil_mode=keep),
+    max_pool_plane=lambda x, n, keep: functional.max_pool2d(x, n, 2, n // 2, ceil_mode=keep),
+    scatter_max=lambda x, dim: x.scatter_reduce(dim, _scattered(x, dim), x.flip(dim), "amax"),
 )
 # Discontinuous steps.
 define(
@@ -208,6 +165,7 @@ define(
     **reducing("argmax argmin any all"),
     argsort=lambda x, dim: x.argsort(dim=dim, stable=True),
     count_nonzero=lambda x, dim: x.count_nonzero(dim),
+    bucketize=lambda x, keep: torch.bucketize(x, torch.tensor([-1, 0, 2]), right=keep),
     where_positive=lambda x, y: torch.where(x > 0, x, y),
     threshold=lambda x, low, high: functional.threshold(x, low, high),
 )
@@ -226,7 +184,7 @@ define(
 define(
     ROUNDED,
     **unary("reciprocal sqrt rsqrt exp exp2 expm1 log log2 log1p tan atan asin sinh cosh asinh"),
-    **unary("leaky_relu"),
+    **unary("leaky_relu log10 acosh atanh softsign"),
     **binary("atan2 hypot pow xlogy"),
     **with_scalar("div pow"),
     add_scaled=lambda x, y, k: torch.add(x, y, alpha=k),
@@ -237,6 +195,7 @@ define(
 define(
     SATURATING,
     **unary("sin cos acos tanh erf sigmoid gelu silu elu softplus mish hardswish hardsigmoid"),
+    **unary("erfc logsigmoid selu tanhshrink"),
     **along("softmax log_softmax logsumexp logcumsumexp"),
     **binary("logaddexp"),
     layer_norm=lambda x, width: functional.layer_norm(x, (width,)),
@@ -251,6 +210,7 @@ define(
     **along("cumsum cumprod"),
     **binary("matmul"),
     sum_all=lambda x: x.sum(),
+    mean_all=lambda x: x.mean(),
     norm=lambda x, dim, n: torch.linalg.vector_norm(x, n, dim),
     gram=lambda x: x @ x.mT,
     einsum=lambda x, y: torch.einsum("...i,...i->...", x, y),
@@ -260,8 +220,23 @@ define(
     batch_norm=lambda x, channels: functional.batch_norm(
         x, weights(x, channels), weights(x, channels).abs() + 1, weights(x, channels)
     ),
+    conv_plane=lambda x, depth, n: functional.conv2d(x, weights(x, 8, depth, n, n), padding=n // 2),
+    avg_pool_plane=lambda x, n, keep: functional.avg_pool2d(x, n, 2, n // 2, keep),
+    adaptive_pool=lambda x, n: functional.adaptive_avg_pool1d(x, n),
     avg_pool=lambda x, n, keep: functional.avg_pool1d(x, n, 1, n // 2, count_include_pad=keep),
     resize=lambda x, n: functional.interpolate(x, scale_factor=n, mode="linear"),
+)
+
+# Layers that models spell out, and that the exporter or the runtime may fuse.
+define(
+    SATURATING,
+    spelled_rms_norm=lambda x, width: (
+        weights(x, width) * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
+    ),
+    spelled_gelu=lambda x: x * 0.5 * (1 + torch.erf(x / 2**0.5)),
+    quick_gelu=lambda x: x * torch.sigmoid(1.702 * x),
+    masked_attention=lambda x, y: functional.scaled_dot_product_attention(x, x, x, y),
+    padded_attention=lambda x: functional.scaled_dot_product_attention(x, x, x, x[..., :1].mT > 0),
 )
 
 # Neighbours that an optimiser, ours or the runtime's, is tempted to merge.
@@ -277,6 +252,9 @@ CHAINS = [
         index index_add index_copy gather positions times_size assign_slice repeat""",
         "project linear matmul gram transpose add_bias mul_s div_s add relu gelu sigmoid",
         "pad_zeros conv batch_norm max_pool avg_pool add_bias mul_s add_s relu clamp add",
+        "pad_plane conv_plane batch_norm max_pool_plane avg_pool_plane mul_s add relu clamp sigmoid",
+        """linear add add_bias layer_norm rms_norm spelled_rms_norm spelled_gelu quick_gelu gelu
+        attention padded_attention gram softmax div_s transpose unsqueeze""",
         "gt eq logical_not logical_and where masked_fill to any all zeros_like ones_like branch",
     )
 ]
