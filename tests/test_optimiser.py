@@ -9,6 +9,7 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
+from onnx_ir.passes import common
 
 import dispatch
 from dispatch.optimising import evaluation, load_time, optimiser, reading
@@ -263,6 +264,7 @@ def test_every_folded_operator_has_a_case():
         "() => (int64 y) <int64 k={0}> {y=Div(k,k)}",
         "() => (float[?,?] y) <int64[2] k={100000,100000}> {y=ConstantOfShape(k)}",
         "() => (float[2] y) <int8[2] weight={1,2}> {y=Cast<to=1>(weight)}",
+        "() => (uint8[2] y) <uint8[2] weight={1,2}, uint8 k={15}> {y=BitwiseAnd(weight,k)}",
         "(float k) => (float y) <float k={2}> {y=Neg(k)}",
         "(float[2] x) => (float[2] y) {a=RandomUniformLike(x) b=RandomUniformLike(x) y=Sub(a,b)}",
         """(bool c) => (float[2] y) {
@@ -313,25 +315,62 @@ def test_weights_on_the_meta_device_keep_their_names():
     torch.testing.assert_close(load(program)(x)[0], model(x))
 
 
+DOUBLES = "(double[n,4] x) => (double[?,?] y)"
+MATRIX = "float[4,2] w={1,2,3,4,5,6,7,8}"
+NORMALISED = """<float p={3}, float e={1}, int64[1] i={-1}, float[4] w={1,2,3,4}> {m=ReduceMean(x,i)
+    z=Sub(x,m) a=Pow(z,p) b=ReduceMean(a,i) c=Add(b,e) d=Sqrt(c) f=Div(z,d) g=Mul(f,w)
+    y=Add(g,w)}"""
+
+
 @pytest.mark.parametrize(
     "text",
     [
         *[
             f"({kind}[n] x) => ({kind}[?] y) <{kind} l={{-7}}, {kind} h={{2}}>"
-            + "{a=Relu(x) b=Identity(a) y=Clip(b,l,h)}"
+            + "{z=Relu(x) a=Relu(z) b=Identity(a) y=Clip(b,l,h)}"
             for kind in ("double", "int32", "int8")
         ],
         "(int64[n] x) => (int64[?] y) <int64 k={1}> {a=Div(k,x) y=Mul(x,a)}",
         "(float[n] x) => (float[?] y) <float k={1}> {a=Div(k,x) y=Mul(a,x)}",
+        "(float[4,3] x, float[4] v) => (float[3] y) {a=Transpose<perm=[1,0]>(x) y=MatMul(a,v)}",
+        X + f"<float k={{0.125}}, {MATRIX}> {{a=Mul(x,k) y=MatMul(a,w)}}",
+        X + f"<float k={{0}}, {MATRIX}> {{a=Div(x,k) y=MatMul(a,w)}}",
+        DOUBLES + "<double k={0}, double[4,1] w={1,2,3,4}> {a=MatMul(x,w) y=Div(a,k)}",
+        DOUBLES + "{a=Sigmoid(x) y=Mul(x,a)}",
+        DOUBLES + "<double k={1.000000001}> {a=Abs(x) b=Div(a,k) y=Neg(b)}",
+        DOUBLES + "<double k={1e-60}> {a=Abs(x) b=Sub(a,k) y=Neg(b)}",
+        X + "<float k={0}> {a=Neg(x) b=Add(k,a) y=Reciprocal(b)}",
+        X + NORMALISED,
+        """(float[n,4] x) => (float[?,?] y) <int64 one={1}, int64 start={-1}, int64 i={0}>
+        {s=Shape(x) n=Gather(s,i) r=Range(start,n,one) y=Gather(x,r)}""",
+        """(float[n,1,4] x) => (float[?,?,?] y) <int64[6] p={0,0,1,0,0,1}>
+        {a=Pad(x,p) y=AveragePool<kernel_shape=[2]>(a)}""",
     ],
 )
 def test_the_runtimes_own_rewrites_are_stepped_round(text):
-    model = parse(text)
+    model, elements = parse(text), [1, -2, 0.0, 4, 8, -0.0, 2.0**127, 3, -1, 2, 5, 1]
+    common.ShapeInferencePass()(model)
     load_time.step_round(model)
-    assert bits(run(model, 10, LEVELS.ORT_ENABLE_ALL)) == bits(run(parse(text), 10))
+    expected = run(parse(text), 3, elements=elements)
+    assert bits(run(model, 3, LEVELS.ORT_ENABLE_ALL, elements)) == bits(expected)
     once = operators(model)
     load_time.step_round(model)
     assert operators(model) == once
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16], ids=str)
+def test_a_selected_zero_keeps_its_sign_where_a_division_shows_it(dtype):
+    def model(x, keep):
+        choices = (x, -x), (x, 2.0), (2.0, x), (x, -x[:, :1]), (-0.0, x)
+        return [1 / torch.where(mask, *pair) for pair in choices for mask in (keep, ~keep)]
+
+    x = torch.tensor([[0.0, -0.0, 0.0, -0.0, math.nan, -math.inf]] * 2, dtype=dtype)
+    export_right(model, x, torch.arange(12).view(2, 6) % 4 < 2)
+
+
+def test_a_selection_stays_plain_where_no_sign_shows():
+    program = export_right(lambda x: 1 / (torch.where(x > 0, x, -x) + 1), torch.randn(4))
+    assert op_types(program).count("Where") == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)

@@ -231,7 +231,7 @@ define(
 define(
     SATURATING,
     spelled_rms_norm=lambda x, width: (
-        weights(x, width) * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
+        weights(x, width) * (x * torch.rsqrt(x.pow(2).mean(-1, True) + 1e-6))
     ),
     spelled_gelu=lambda x: x * 0.5 * (1 + torch.erf(x / 2**0.5)),
     quick_gelu=lambda x: x * torch.sigmoid(1.702 * x),
@@ -252,7 +252,7 @@ CHAINS = [
         index index_add index_copy gather positions times_size assign_slice repeat""",
         "project linear matmul gram transpose add_bias mul_s div_s add relu gelu sigmoid",
         "pad_zeros conv batch_norm max_pool avg_pool add_bias mul_s add_s relu clamp add",
-        "pad_plane conv_plane batch_norm max_pool_plane avg_pool_plane mul_s add relu clamp sigmoid",
+        "pad_plane conv_plane batch_norm max_pool_plane avg_pool_plane mul_s add relu clamp",
         """linear add add_bias layer_norm rms_norm spelled_rms_norm spelled_gelu quick_gelu gelu
         attention padded_attention gram softmax div_s transpose unsqueeze""",
         "gt eq logical_not logical_and where masked_fill to any all zeros_like ones_like branch",

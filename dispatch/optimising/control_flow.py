@@ -1,7 +1,5 @@
 """Rewrites of branches and sequences whose course is known before the model runs."""
 
-from typing import Any
-
 import onnx_ir as ir
 
 from dispatch.optimising.editing import Editor
@@ -15,9 +13,6 @@ from dispatch.optimising.reading import (
     sizes_of,
 )
 from dispatch.optimising.rewrite import rewrite
-
-# From this opset on, Split's lengths and Squeeze's axes are inputs.
-_LISTS_ARE_INPUTS = 13
 
 
 @rewrite("If")
@@ -55,17 +50,17 @@ def split_at_once(editor: Editor, node: ir.Node) -> bool:
             return False
         if not -len(lengths) <= position[0] < len(lengths):
             return False
-
-    def draft(op_type: str, value: ir.Value, name: str, numbers: list[int], **more: Any) -> ir.Node:
-        like = [ir.Value(type=source.type)] * (len(lengths) if op_type == "Split" else 1)
-        if editor.opset < _LISTS_ARE_INPUTS:
-            return editor.draft(node, op_type, [value], {name: numbers, **more}, like)
-        return editor.draft(node, op_type, [value, editor.integers(numbers)], more, like)
-
-    drafts = [draft("Split", source, "split", lengths, axis=axis)]
+    like = [ir.Value(type=source.type)]
+    drafts = [
+        editor.draft_with_list(
+            node, "Split", source, "split", lengths, like * len(lengths), axis=axis
+        )
+    ]
     pieces = list(drafts[0].outputs)
     if optional(node, 1) is None and not attribute(node, "keepdims", 1):
-        drafts += [draft("Squeeze", piece, "axes", [axis]) for piece in pieces]
+        drafts += [
+            editor.draft_with_list(node, "Squeeze", piece, "axes", [axis], like) for piece in pieces
+        ]
         pieces = [squeeze.outputs[0] for squeeze in drafts[1:]]
     if not editor.insert(node, *drafts):
         return False

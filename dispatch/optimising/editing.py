@@ -13,6 +13,7 @@ from dispatch.optimising import pruning, reading
 from dispatch.optimising.reading import LITERAL, Sizes
 
 IsLegal = Callable[[ir.Node], bool]
+_LISTS_ARE_INPUTS = 13
 
 
 class Editor:
@@ -91,6 +92,21 @@ class Editor:
         if "node" in origin.meta:
             node.meta["node"] = origin.meta["node"]
         return node
+
+    def draft_with_list(
+        self,
+        origin: ir.Node,
+        op_type: str,
+        value: ir.Value,
+        name: str,
+        numbers: list[int],
+        like: Sequence[ir.Value],
+        **attributes: Any,
+    ) -> ir.Node:
+        """Draft a Split, Squeeze or Unsqueeze, whose list older opsets take as an attribute."""
+        if self.opset < _LISTS_ARE_INPUTS:
+            return self.draft(origin, op_type, [value], {name: numbers, **attributes}, like)
+        return self.draft(origin, op_type, [value, self.integers(numbers)], attributes, like)
 
     def insert(self, before: ir.Node, *drafts: ir.Node) -> bool:
         """Insert all the drafts, or none if the target lacks one."""

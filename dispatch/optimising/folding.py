@@ -9,6 +9,8 @@ from dispatch.optimising.reading import attribute, constant, is_weight, operand
 from dispatch.optimising.rewrite import rewrite
 
 _MAX_MERGED_SIZE = 1024
+_MOVING = frozenset("Reshape Transpose Squeeze Unsqueeze Slice Split Concat".split())
+_PACKED = frozenset({ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.INT32})
 
 
 def gather_constants(editor: Editor) -> None:
@@ -44,10 +46,17 @@ def fold(editor: Editor, node: ir.Node) -> bool:
     from_weight = any(map(is_weight, node.inputs))
     if from_weight and node.op_type == "Cast" and _widens(node):
         return False
+    if node.op_type not in _MOVING and any(map(_is_quantised, node.inputs)):
+        return False
     results = evaluation.evaluate(node, arrays)
     if results is None:
         return False
     return editor.replace(node, *(editor.constant(array, from_weight) for array in results))
+
+
+def _is_quantised(value: ir.Value | None) -> bool:
+    """Unpacking such a weight, or looking it up in a table, would make the file larger."""
+    return value is not None and is_weight(value) and value.dtype in _PACKED
 
 
 def _widens(cast: ir.Node) -> bool:

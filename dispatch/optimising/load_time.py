@@ -3,19 +3,13 @@
 Each node here is right when it runs alone, so no verdict on one node can catch these.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import onnx_ir as ir
 
-from dispatch.optimising import half_rounding, pruning, reading, sizes
+from dispatch.optimising import half_rounding, pruning, reading, sizes, zero_signs
+from dispatch.optimising.bad_fusions import BAD_FUSIONS, number
 from dispatch.optimising.editing import Editor, IsLegal
-from dispatch.optimising.reading import constant, made_by, operand, optional, sizes_of
 
-# The runtime may find one of these idle and remove it, so that its neighbours meet.
-_VANISHING = tuple(
-    """Identity Cast CastLike Dropout Expand Slice Reshape Squeeze Unsqueeze Transpose""".split()
-)
 _MAX_DISTANCE = 8
 
 
@@ -32,75 +26,95 @@ def step_round(model: ir.Model, is_legal: IsLegal | None = None, *, on_cpu: bool
             sizes.infer(editor, node)
     if on_cpu:
         half_rounding.keep(editor)
+    show_signs = set(zero_signs.nodes_whose_sign_shows(model.graph))
     for node in list(reading.all_nodes(model.graph)):
         if node.domain or node.graph is None:
             continue
-        if node.op_type == "Clip":
-            _part_relu_from_clip(editor, node)
-        elif node.op_type == "Mul":
-            _part_reciprocal_from_product(editor, node)
+        for must_part in BAD_FUSIONS.get(node.op_type, ()):
+            for position, value in enumerate(node.inputs):
+                if reading.made_by(value) is not None and must_part(node, position):
+                    _screen(editor, node, position)
+        if node.op_type == "MatMul":
+            _multiply_by_column(editor, node)
+        elif node.op_type in ("Add", "Sub", "Mul", "Div"):
+            _keep_nearly_neutral(editor, node, node in show_signs)
+        elif node.op_type == "Where" and node in show_signs:
+            zero_signs.select_exactly(editor, node)
     pruning.prune(model)
 
 
-def _sources(value: ir.Value | None) -> Iterator[ir.Value]:
-    """Yield the values that may come to stand in the place of this one."""
-    for _ in range(_MAX_DISTANCE):
-        if value is None:
-            return
-        yield value
-        if (node := made_by(value, *_VANISHING)) is not None:
-            value = node.inputs[0]
-        elif (node := made_by(value, "Add", "Sub", "Mul", "Div")) is not None:
-            others = [item for item in node.inputs if not _is_zero_or_one(item)]
-            value = others[0] if len(others) == 1 else None
-        else:
-            return
-
-
-def _is_zero_or_one(value: ir.Value | None) -> bool:
-    array = constant(value)
-    return array is not None and array.size == 1 and array.item() in (0, 1)
-
-
-def _part_relu_from_clip(editor: Editor, clip: ir.Node) -> None:
-    """The runtime merges a Relu into the Clip after it, and then fails to load most dtypes.
-
-    It leaves two Clips alone, so the Relu is written as one.
-    """
-    *_, source = _sources(clip.inputs[0])
-    relu = made_by(source, "Relu")
-    if relu is None or (dtype := source.dtype) is None:
-        return
-    bounds = [constant(optional(clip, position)) for position in (1, 2)]
-    if dtype is ir.DataType.FLOAT and all(b is not None and not np.isnan(b) for b in bounds):
-        return
-    # Without an upper bound, Clip would turn infinity into the greatest finite number.
-    top = np.inf if dtype.is_floating_point() else dtype.max
-    limits = [editor.constant(np.array(limit, dtype.numpy())) for limit in (0, top)]
-    editor.substitute(relu, "Clip", [relu.inputs[0], *limits])
-
-
-def _part_reciprocal_from_product(editor: Editor, product: ir.Node) -> None:
-    """The runtime computes (1 / x) * y as y / x, although an integer 1 / x is mostly 0."""
-    for position in (0, 1):
-        for source in _sources(product.inputs[position]):
-            quotient = made_by(source, "Div")
-            if quotient is not None and _may_be_one(operand(quotient, 0)):
-                _screen(editor, product, position)
-                break
-
-
-def _may_be_one(value: ir.Value) -> bool:
-    if (array := constant(value)) is not None:
-        return array.size == 1 and bool(array.item() == 1)
-    # The runtime folds constants first, which an unoptimised model still computes.
-    is_single = (shape := sizes_of(value)) is not None and set(shape) <= {1}
-    return is_single and made_by(value, "ConstantOfShape", *_VANISHING) is not None
-
-
 def _screen(editor: Editor, node: ir.Node, position: int) -> None:
-    """Hide an operand's producer behind the greater of the operand and itself."""
-    value = operand(node, position)
-    screen = editor.draft(node, "Max", [value, value], {}, [value])
+    """Hide an operand's producer behind a node that changes nothing, and that the runtime keeps."""
+    value = reading.operand(node, position)
+    if (shape := reading.sizes_of(value)) is None:
+        screen = editor.draft(node, "Max", [value, value], {}, [value])
+    else:
+        # Each 0 keeps a size. A Reshape copies no element, so it takes no time.
+        screen = editor.draft(
+            node, "Reshape", [value, editor.integers([0] * len(shape))], {}, [value]
+        )
+    screen.meta[reading.KEEP] = True
     if editor.insert(node, screen):
         node.replace_input_with(position, screen.outputs[0])
+
+
+def _multiply_by_column(editor: Editor, product: ir.Node) -> None:
+    """Fused with a Transpose, the product of a matrix and a vector ignores the transposition."""
+    matrix, vector = reading.operand(product, 0), reading.operand(product, 1)
+    shape = reading.sizes_of(vector)
+    if shape is None or len(shape) != 1 or not _follows_transpose(matrix):
+        return
+    like = ir.Value(type=vector.type, shape=ir.Shape([*shape, 1]))
+    column = editor.draft_with_list(product, "Unsqueeze", vector, "axes", [-1], [like])
+    like = ir.Value(type=vector.type)
+    wide = editor.draft(product, "MatMul", [matrix, *column.outputs], {}, [like])
+    result = editor.draft_with_list(
+        product, "Squeeze", wide.outputs[0], "axes", [-1], product.outputs
+    )
+    if editor.insert(product, column, wide, result):
+        editor.replace(product, *result.outputs)
+
+
+def _follows_transpose(value: ir.Value) -> bool:
+    """The runtime moves a Transpose past other nodes, so one that is some way off counts too."""
+    values: set[ir.Value | None] = {value}
+    for _ in range(_MAX_DISTANCE):
+        nodes = [node for item in values if (node := reading.made_by(item)) is not None]
+        if any(node.op_type == "Transpose" for node in nodes):
+            return True
+        values = {item for node in nodes for item in node.inputs}
+    return False
+
+
+def _keep_nearly_neutral(editor: Editor, node: ir.Node, shows_sign: bool) -> None:
+    """The runtime drops x + c if c is 0 as a float32, and x * c if it is 1 as a float32.
+
+    That is wrong of some float64 numbers, and of -0 + 0.
+    """
+    dtype = node.outputs[0].dtype
+    if dtype is None or not dtype.is_floating_point():
+        return
+    for position in (1, 0) if node.op_type in ("Add", "Mul") else (1,):
+        given, other = reading.operand(node, position), reading.operand(node, 1 - position)
+        if (found := number(given)) is None or not abs(found) < 2:
+            continue
+        if node.op_type in ("Mul", "Div"):
+            if np.float32(found) == 1 and found != 1:
+                _replace_negating(editor, node, node.op_type, [other, given], negated=(0, 1))
+                return
+        elif np.float32(found) == 0 and (found or shows_sign):
+            negated = (1,) if node.op_type == "Sub" else ()
+            _replace_negating(editor, node, "Sum", [other, given], negated)
+            return
+
+
+def _replace_negating(
+    editor: Editor, node: ir.Node, op_type: str, inputs: list[ir.Value], negated: tuple[int, ...]
+) -> None:
+    drafts = []
+    for position in negated:
+        drafts.append(editor.draft(node, "Neg", [inputs[position]], {}, [inputs[position]]))
+        inputs[position] = drafts[-1].outputs[0]
+    drafts.append(editor.draft(node, op_type, inputs, {}, node.outputs))
+    if editor.insert(node, *drafts):
+        editor.replace(node, *drafts[-1].outputs)

@@ -82,11 +82,11 @@ def integers(
 
 
 def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """Return the value's producer, if it is one of these operators and may be rewritten."""
+    """Return the value's producer, if it may be rewritten and is one of these operators, if any."""
     node = None if value is None else value.producer()
-    if node is None or node.op_type not in op_types or node.domain or KEEP in node.meta:
+    if node is None or node.domain or KEEP in node.meta:
         return None
-    return node
+    return node if node.op_type in op_types or not op_types else None
 
 
 def is_used(value: ir.Value) -> bool:
