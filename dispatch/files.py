@@ -1,11 +1,14 @@
 """Reading and writing users' files, so that a failure never leaves half of one."""
 
 import contextlib
+import inspect
 import json
 import os
 import pathlib
+import shutil
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 PathLike = str | os.PathLike[str]
@@ -13,40 +16,73 @@ PathLike = str | os.PathLike[str]
 MAX_JSON_BYTES = 64 * 2**20
 
 
-def check_destination(path: PathLike) -> pathlib.Path:
-    """Return the real path to write to, or raise before any work is spent on its contents."""
-    destination = pathlib.Path(path).resolve()
+def check_destination(path: PathLike, inputs: Iterable[PathLike] = ()) -> pathlib.Path:
+    """Return the real path to write to, or raise before any work is spent on its contents.
+
+    Args:
+        inputs: Files that are being read, and so must not be written. Imported modules count too.
+    """
+    given = pathlib.Path(path)
+    if is_stream(given):
+        return given
+    destination = pathlib.Path(os.path.realpath(given))
     if destination.is_dir():
-        raise IsADirectoryError(f"cannot write {os.fspath(path)}: it is a folder")
+        raise IsADirectoryError(f"cannot write {given}: it is a folder")
     if not destination.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {os.fspath(path)}: its folder does not exist")
+        raise FileNotFoundError(f"cannot write {given}: its folder does not exist")
+    if destination.is_symlink():
+        raise OSError(f"cannot write {given}: its symbolic links form a loop")
+    if destination.exists():
+        modules = _imported_files() if destination.suffix == ".py" else ()
+        for source in [*inputs, *modules]:
+            if os.path.isfile(source) and destination.samefile(source):
+                raise ValueError(f"cannot write {given}: it is an input; choose another output")
     return destination
+
+
+def is_stream(path: PathLike) -> bool:
+    """Say whether a path is a device or a pipe, which is written to rather than replaced."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _imported_files() -> list[str]:
+    # `getattr` would wake modules that load lazily.
+    names = [inspect.getattr_static(module, "__file__", None) for module in [*sys.modules.values()]]
+    return [name for name in names if isinstance(name, str)]
+
+
+@contextlib.contextmanager
+def scratch_beside(destination: pathlib.Path) -> Iterator[pathlib.Path]:
+    """Yield a path of the same name on the same file system, from which a rename is atomic."""
+    try:
+        folder = tempfile.TemporaryDirectory(prefix=".dispatch-", dir=destination.parent)
+    except OSError as error:
+        raise type(error)(f"cannot write {destination}: {error.strerror}") from error
+    with folder as name:
+        yield pathlib.Path(name, destination.name)
+
+
+def inherit_permissions(new: pathlib.Path, old: pathlib.Path) -> None:
+    """Give a file the mode of the one that it replaces, and its owner where that is allowed."""
+    if not old.is_file():
+        return
+    if hasattr(os, "chown"):
+        with contextlib.suppress(OSError):
+            os.chown(new, old.stat().st_uid, old.stat().st_gid)
+    shutil.copymode(old, new)
 
 
 @contextlib.contextmanager
 def staged(path: PathLike) -> Iterator[pathlib.Path]:
-    """Yield a scratch path that replaces `path`, with any files beside it, only on success."""
+    """Yield a scratch path that replaces `path`, or the file that it links to, only on success."""
     destination = check_destination(path)
-    if destination.exists() and not destination.is_file():
-        yield destination  # A device or a pipe is written to, not replaced.
+    if is_stream(destination):
+        yield destination
         return
-    with tempfile.TemporaryDirectory(prefix=".dispatch-", dir=destination.parent) as scratch:
-        main = pathlib.Path(scratch, destination.name)
-        yield main
-        companions = sorted(file for file in main.parent.iterdir() if file != main)
-        replaced = pathlib.Path(tempfile.mkdtemp(dir=scratch))
-        try:
-            for file in companions:
-                if (old := destination.with_name(file.name)).is_file():
-                    old.replace(replaced / file.name)
-                file.replace(old)
-            main.replace(destination)
-        except BaseException:
-            # A model and its weights are two files: the old model must keep the old weights.
-            if main.exists():
-                for file in replaced.iterdir():
-                    file.replace(destination.with_name(file.name))
-            raise
+    with scratch_beside(destination) as scratch:
+        yield scratch
+        inherit_permissions(scratch, destination)
+        scratch.replace(destination)
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -48,7 +48,6 @@ _PATHS = {
     "statically_known_true": f"{_SYMBOLIC}:statically_known_true",
     "sym_eq": f"{_SYMBOLIC}:sym_eq",
     # The ONNX exporter.
-    "axis_names": f"{_EXPORTER}._dynamic_shapes:create_rename_mapping",
     "capture_strategies": f"{_EXPORTER}._capture_strategies:CAPTURE_STRATEGIES",
     "decomposition_table": f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table",
     "functions": f"{_EXPORTER}._torchlib._torchlib_registry:get_torchlib_ops",
@@ -57,7 +56,7 @@ _PATHS = {
     "rename_axes": f"{_EXPORTER}._ir_passes:rename_axis",
     "rename_inputs": f"{_EXPORTER}._ir_passes:rename_inputs",
     "rename_outputs": f"{_EXPORTER}._ir_passes:rename_outputs",
-    "shapes_from_axes": f"{_EXPORTER}._dynamic_shapes:from_dynamic_axes_to_dynamic_shapes",
+    "TorchTensor": f"{_EXPORTER}._core:TorchTensor",
     "tracer": f"{_EXPORTER}._core:current_tracer",
     "translate": f"{_EXPORTER}._core:_exported_program_to_onnx_program",
     "while_exporting": f"{_EXPORTER}._flags:set_onnx_exporting_flag",

@@ -40,12 +40,12 @@ def test_an_unused_overload_is_reported(registry):
     assert "AD109" not in codes(dispatch.check(torch.tanh, (tensor(),), registry=registry))
 
 
-def test_a_model_on_the_meta_device():
+def test_a_model_on_the_meta_device(tmp_path):
     with torch.device("meta"):
         model, x = torch.nn.Linear(2**20, 2**20, dtype=torch.bfloat16), torch.ones(2, 2**20)
     assert codes(dispatch.check(model, (x.bfloat16(),), target="onnxruntime")) == ["AD202"]
     with pytest.raises(ValueError, match="meta device"):
-        dispatch.export(model, (x.bfloat16(),))
+        dispatch.export(model, (x.bfloat16(),), tmp_path / "model.onnx")
 
 
 def test_a_failed_capture_is_a_diagnostic_that_keeps_its_cause():

@@ -1,26 +1,26 @@
-"""Loads what the command line names: a model, or a registry. Both run the user's code."""
+"""Loads what the command line names: a model, a registry, patterns or inputs. Each runs code."""
 
 import argparse
-import contextlib
-import functools
-import importlib.util
-import pathlib
-import sys
-import traceback
 import zipfile
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
 
 from dispatch.builtin.registry import Registry
-from dispatch.diagnostics.record import describe_exception
-from dispatch.diagnostics.report import DispatchError
+from dispatch.cli import references
+from dispatch.cli.references import users_code
 from dispatch.exporting.options import Options
-from dispatch.matching import locations
+from dispatch.patterns.pattern import Pattern
 
-_EXPORT_OPTIONS = ("kwargs", "dynamic_shapes", "input_names", "output_names")
+_EXPORT_OPTIONS = (
+    "kwargs",
+    "dynamic_shapes",
+    "dynamic_axes",
+    "input_names",
+    "output_names",
+    "verify_inputs",
+)
 
 
 class LoadedModel(NamedTuple):
@@ -31,81 +31,71 @@ class LoadedModel(NamedTuple):
     options: dict[str, Any]
 
 
-@contextlib.contextmanager
-def users_code(subject: str) -> Iterator[None]:
-    """Turn the user's exception into a one-line message, and keep their prints off stdout."""
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    except DispatchError:
-        raise
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [item for item in frames if locations.is_users_file(item.filename)]
-        place = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if len(theirs) > 1 else ""
-        raise ValueError(f"{subject} raised {describe_exception(error)}{place}") from error
-
-
-@functools.cache
-def _module(path: pathlib.Path) -> Any:
-    """Run a file once, though it may hold both the model and the registry."""
-    name = path.stem if path.stem not in sys.modules else f"{path.stem}_{len(sys.modules)}"
-    specification = importlib.util.spec_from_file_location(name, path)
-    assert specification is not None and specification.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(specification)
-    sys.path.insert(0, str(path.parent))
-    with users_code(path.name):
-        specification.loader.exec_module(module)
-    return module
-
-
-def _named(reference: str) -> Any:
-    file, _, name = reference.rpartition(":")
-    if not file.endswith(".py") or not name:
-        raise ValueError(f"{reference} is not of the form file.py:name")
-    path = pathlib.Path(file).resolve()
-    if not path.is_file():
-        raise ValueError(f"{file} does not exist")
-    module = _module(path)
-    if not hasattr(module, name):
-        raise ValueError(f"{file} defines no {name}")
-    return getattr(module, name)
+def _value(reference: str) -> Any:
+    """Return what a reference names or, if that is a function, what it returns."""
+    found = references.resolve(reference)
+    with users_code(reference):
+        return found() if callable(found) and not isinstance(found, Pattern) else found
 
 
 def registry(reference: str | None) -> Registry | None:
-    """Load `file.py:name`, which is a registry or a function that returns one."""
+    """Load a registry."""
     if reference is None:
         return None
-    found = _named(reference)
-    with users_code(reference):
-        found = found() if callable(found) else found
+    found = _value(reference)
     if not isinstance(found, Registry):
         raise ValueError(f"{reference} is a {type(found).__name__}, not a dispatch.Registry")
     return found
 
 
+def patterns(given: list[str]) -> list[Pattern]:
+    """Load patterns. Each reference gives one, or a list."""
+    loaded = []
+    for reference in given:
+        found = _value(reference)
+        for item in found if isinstance(found, list | tuple) else [found]:
+            if not isinstance(item, Pattern):
+                raise ValueError(f"{reference} has a {type(item).__name__}, not a dispatch.Pattern")
+            loaded.append(item)
+    return loaded
+
+
+def verify_inputs(reference: str) -> list[Any]:
+    """Load a list of further arguments for the model."""
+    found = _value(reference)
+    if not isinstance(found, list | tuple):
+        raise ValueError(f"{reference} is a {type(found).__name__}, not a list of arguments")
+    return list(found)
+
+
 def options(arguments: argparse.Namespace) -> Options:
     """Read the options that most commands share."""
     return Options.of(
-        arguments.target, registry(arguments.registry), arguments.opset, arguments.repair
+        arguments.target,
+        registry(arguments.registry),
+        arguments.opset,
+        arguments.repair,
+        patterns=patterns(arguments.patterns),
+        assume_finite=arguments.assume_finite,
+        contrib=arguments.contrib,
     )
 
 
 def model(reference: str) -> LoadedModel:
-    """Load a .pt2 file, or call `file.py:function`."""
+    """Load a .pt2 file, or call the function that builds a model."""
     if reference.lower().endswith(".pt2"):
         with open(reference, "rb") as file:
             if not zipfile.is_zipfile(file):
                 raise ValueError(f"{reference} was not written by torch.export.save")
         with users_code(f"loading {reference}"):
             return LoadedModel(torch.export.load(reference), (), {})
-    if ".py:" not in reference:
-        raise ValueError(f"{reference} is neither a .pt2 file nor of the form file.py:function")
-    function = _named(reference)
+    if not references.is_reference(reference):
+        raise ValueError(f"{reference} is neither a .pt2 file nor of the form {references.FORMS}")
+    function = references.resolve(reference)
     with users_code(reference):
         made = function()
     match made:
-        case ExportedProgram():
+        case ExportedProgram() | torch.onnx.ExportableModule():
             return LoadedModel(made, (), {})
         case (found, dict(named)) if callable(found):
             return LoadedModel(found, (), {"kwargs": named})

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import sys
 from typing import Any
 
@@ -10,67 +11,95 @@ from torch.export import ExportedProgram
 
 from dispatch import dtypes, files
 from dispatch.cli import loading, output
+from dispatch.cli.loading import LoadedModel
 from dispatch.cli.main import CLEAN, FINDINGS
+from dispatch.cli.output import Output
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError, Report
+from dispatch.exporting import saving
 from dispatch.exporting.entry_points import check, export
-from dispatch.exporting.pipeline import Source
 from dispatch.torch_internals import pytree
+
+_SWITCHES = ("warnings_as_errors", "guard_sizes", "expose_state", "assume_finite", "contrib")
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Check or export, and write the report."""
     is_export = arguments.command == "export"
-    destination = output.Output(arguments, arguments.report if is_export else arguments.output)
-    if is_export and arguments.report:
-        if files.check_destination(arguments.report) == files.check_destination(arguments.output):
-            raise ValueError("--report and --output name the same file")
-    shared = {
-        "target": arguments.target,
-        "registry": loading.registry(arguments.registry),
-        "opset_version": arguments.opset,
-        "repair": arguments.repair,
-        "verify": arguments.verify,
-        "warnings_as_errors": arguments.warnings_as_errors,
-    }
+    destination = Output(arguments, arguments.report if is_export else arguments.output)
     with contextlib.redirect_stdout(sys.stderr):
-        report = (_export if is_export else _check)(arguments, shared)
+        report = (_export if is_export else _check)(arguments, destination)
     destination.report(report)
     if destination.path is not None:
-        print(f"{report.summary()}; see {destination.path}", file=sys.stderr)
+        destination.tell(f"{report.summary()}; see {destination.path}")
     if is_export and report.ok:
-        print(f"wrote {arguments.output}", file=sys.stderr)
+        destination.tell(f"wrote {arguments.output}")
     return CLEAN if report.ok else FINDINGS
 
 
-def _export(arguments: argparse.Namespace, shared: dict[str, Any]) -> Report:
+def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords that the flags stand for."""
+    keywords = {name: getattr(arguments, name) for name in ("target", "repair", *_SWITCHES)} | {
+        "registry": loading.registry(arguments.registry),
+        "patterns": loading.patterns(arguments.patterns),
+        "opset_version": arguments.opset,
+        "optimize": not arguments.no_optimize,
+        "verify": arguments.verify,
+    }
+    # These take the place of what the model's function returns, but only if they are given.
+    for name in ("input_names", "output_names"):
+        if names := getattr(arguments, name):
+            keywords[name] = names
+    if arguments.dynamic_axes:
+        axes: dict[str, dict[int, Any]] = {}
+        for name, axis, label in arguments.dynamic_axes:
+            axes.setdefault(name, {})[axis] = label or torch.export.Dim.DYNAMIC
+        keywords |= {"dynamic_axes": axes, "dynamic_shapes": None}
+    if arguments.verify_inputs:
+        keywords["verify_inputs"] = loading.verify_inputs(arguments.verify_inputs)
+    return keywords
+
+
+def _export(arguments: argparse.Namespace, destination: Output) -> Report:
+    if _is_finished(arguments.model):
+        raise ValueError(f"{arguments.model} is exported already; `aten-dispatch check` judges it")
+    inputs = output.inputs_of(arguments)
+    written = files.check_destination(arguments.output, inputs)
+    weights = saving.weights_of(written)
+    if weights.exists():
+        files.check_destination(weights, inputs)
+    if arguments.report and files.check_destination(arguments.report) in (written, weights):
+        raise ValueError("--report and --output name the same file")
+    keywords = _keywords(arguments) | {"external_data": not arguments.no_external_data}
     model, args, options = loading.model(arguments.model)
     try:
-        for _ in output.tracked([model], "Exporting"):
-            report = export(model, args, arguments.output, **options, **shared).report
+        for _ in destination.tracked([model], "Exporting"):
+            report = export(model, args, arguments.output, **options | keywords).report
     except DispatchError as error:
         return error.report
     return report
 
 
-def _check(arguments: argparse.Namespace, shared: dict[str, Any]) -> Report:
+def _check(arguments: argparse.Namespace, destination: Output) -> Report:
     names = arguments.dtype.split(",") if arguments.dtype else []
     chosen: list[torch.dtype | None] = [*dict.fromkeys(map(_float_named, names))]
+    keywords = _keywords(arguments)
+    if _is_finished(arguments.model):
+        if chosen:
+            raise ValueError("--dtype converts a PyTorch model, and not a finished file")
+        return check(arguments.model, **keywords)
     found: list[Diagnostic] = []
-    for dtype in output.tracked(chosen or [None], "Checking"):
+    for dtype in destination.tracked(chosen or [None], "Checking"):
         # Each dtype gets a new model: converting one twice would round its weights twice.
-        model, args, options = loading.model(arguments.model)
-        source = Source.of(model, args, options.get("kwargs"), options.get("dynamic_shapes"))
-        if dtype is not None:
-            _convert(source, dtype)
-        found += check(
-            source.model,
-            source.args,
-            kwargs=source.kwargs,
-            dynamic_shapes=source.dynamic_shapes,
-            **shared,
-        ).diagnostics
+        loaded = loading.model(arguments.model)
+        loaded.options.update(keywords)
+        model, args, options = loaded if dtype is None else _converted(loaded, dtype)
+        found += check(model, args, **options).diagnostics
     return Report(found)
+
+
+def _is_finished(model: str) -> bool:
+    return os.path.splitext(model)[1].lower() == ".onnx"
 
 
 def _float_named(name: str) -> torch.dtype:
@@ -80,11 +109,20 @@ def _float_named(name: str) -> torch.dtype:
     return dtype
 
 
-def _convert(source: Source, dtype: torch.dtype) -> None:
-    module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
-    source.model = module.to(dtype)
-    source.args, source.kwargs = pytree.tree_map_only(
-        torch.Tensor,
-        lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor,
-        (source.args, source.kwargs),
-    )
+def _converted(loaded: LoadedModel, dtype: torch.dtype) -> LoadedModel:
+    """Convert the weights, and the floats among the examples."""
+    model, args, options = loaded
+    if isinstance(model, ExportedProgram):
+        (args, kwargs), model = model.example_inputs or ((), {}), model.module()
+        options = options | {"kwargs": kwargs}
+    elif isinstance(model, torch.onnx.ExportableModule) and not args and not options.get("kwargs"):
+        args, kwargs = model.example_arguments()
+        options = {"dynamic_shapes": model.dynamic_shapes()} | options | {"kwargs": kwargs}
+
+    def convert(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+    examples = {name: options[name] for name in ("kwargs", "verify_inputs") if name in options}
+    args, examples = pytree.tree_map_only(torch.Tensor, convert, (args, examples))
+    model = model.to(dtype) if isinstance(model, torch.nn.Module) else model
+    return LoadedModel(model, args, options | examples)

@@ -16,7 +16,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not names:
         raise ValueError(f"no registered operator matches {arguments.pattern!r}")
     surveyor = Surveyor(options)
-    table = {name: matrix.row(name, surveyor) for name in output.tracked(names, "Proving")}
+    table = {name: matrix.row(name, surveyor) for name in destination.tracked(names, "Proving")}
     subject = table, arguments.target, options.opset
     if destination.format == "html":
         destination.write(matrix.to_html(*subject))

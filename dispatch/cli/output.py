@@ -15,9 +15,11 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from dispatch import files
+from dispatch.cli import folding, references, streams
 from dispatch.diagnostics import markdown_format
 from dispatch.diagnostics.record import printable
 from dispatch.diagnostics.report import FORMATS, Report
+from dispatch.diagnostics.rules import Level
 
 Item = TypeVar("Item")
 
@@ -44,27 +46,47 @@ class Output:
     """A destination and a format. Making one checks the destination, before any long work."""
 
     def __init__(self, arguments: argparse.Namespace, path: str | None) -> None:
-        self.path = path
+        self.path, self._arguments = path, arguments
         if path is not None:
-            files.check_destination(path)
+            files.check_destination(path, inputs_of(arguments))
         by_suffix = _SUFFIXES.get(pathlib.Path(path or "").suffix.lower())
         default = by_suffix if by_suffix in arguments.formats else arguments.formats[0]
         self.format = str(arguments.format or default)
-        self._is_terminal = path is None and sys.stdout.isatty()
+        self._is_terminal = path is None and streams.is_terminal(sys.stdout)
         self._has_colour = self._is_terminal and not os.environ.get("NO_COLOR")
 
     def write(self, text: str) -> None:
         """Write the whole result."""
         if self.path is None:
-            encoding = sys.stdout.encoding or "utf-8"
-            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            streams.write(sys.stdout, text)
         else:
+            # The user's code has run by now, and may have imported the file.
+            files.check_destination(self.path)
             files.write_text(self.path, text + "\n")
 
     def report(self, report: Report) -> None:
-        """Write diagnostics."""
-        is_text = self.format == "text"
-        self.write(report.to_text(self._has_colour) if is_text else report.render(self.format))
+        """Write diagnostics. Only text on stdout is ever shortened."""
+        if self.format != "text" or self.path is not None:
+            self.write(report.render(self.format))
+        elif self._arguments.quiet:
+            grave = Report(item for item in report.diagnostics if item.level is not Level.NOTE)
+            if grave.diagnostics:
+                self.write(grave.to_text(self._has_colour))
+        elif self._arguments.all_notes:
+            self.write(report.to_text(self._has_colour))
+        else:
+            self.write(folding.to_text(report, self._has_colour))
+
+    def tell(self, text: str) -> None:
+        """Say on stderr what was done."""
+        if not self._arguments.quiet:
+            streams.write(sys.stderr, text)
+
+    def tracked(self, items: Sequence[Item], activity: str) -> Iterable[Item]:
+        """Show a progress bar on stderr, if that is a terminal."""
+        if self._arguments.quiet or not streams.is_terminal(sys.stderr):
+            return items
+        return progress.track(items, activity, console=Console(stderr=True), transient=True)
 
     def tables(self, document: Any, *parts: Table | str) -> None:
         """Write the document as JSON, or else the tables and the paragraphs between them."""
@@ -95,8 +117,11 @@ class Output:
         return "\n".join([printable(part.title), *map(str.rstrip, buffer.getvalue().splitlines())])
 
 
-def tracked(items: Sequence[Item], activity: str) -> Iterable[Item]:
-    """Show a progress bar on stderr, if that is a terminal."""
-    if not sys.stderr.isatty():
-        return items
-    return progress.track(items, activity, console=Console(stderr=True), transient=True)
+def inputs_of(arguments: argparse.Namespace) -> list[str]:
+    """Return the files that a command is told to read."""
+    given = vars(arguments)
+    named = [given.get(name) for name in ("model", "target", "registry", "verify_inputs")]
+    paths = [references.file_of(text) for text in [*named, *given.get("patterns", ())] if text]
+    if model := given.get("model"):
+        paths.append(f"{model}.data")
+    return paths

@@ -3,7 +3,8 @@
 import argparse
 import sys
 
-from dispatch.cli import loading, output
+from dispatch import files
+from dispatch.cli import loading, output, streams
 from dispatch.cli.main import BAD_INPUT, CLEAN, FINDINGS
 from dispatch.cli.output import Table
 from dispatch.coverage import logs
@@ -16,10 +17,12 @@ from dispatch.diagnostics.report import Report
 def run(arguments: argparse.Namespace) -> int:
     """Scan the files, and write the coverage."""
     destination = output.Output(arguments, arguments.output)
-    files = logs.files_in(arguments.paths)
-    scan = Scan(output.tracked(files, "Scanning"), loading.options(arguments))
+    found = logs.files_in(arguments.paths)
+    if arguments.output:
+        files.check_destination(arguments.output, found)
+    scan = Scan(destination.tracked(found, "Scanning"), loading.options(arguments))
     for line in scan.bad_lines:
-        print(one_line(str(line)), file=sys.stderr)
+        streams.write(sys.stderr, one_line(str(line)))
     if destination.format == "sarif":
         destination.report(Report(scan.errors))
     elif scan.lines:

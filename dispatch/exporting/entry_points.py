@@ -1,124 +1,123 @@
 """`export` and `check`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+import contextlib
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
-import torch
-from torch.export import ExportedProgram
+from torch.onnx import OperatorExportTypes, TrainingMode
 
-from dispatch import files, torch_internals
+from dispatch import files
 from dispatch.builtin.registry import Registry
-from dispatch.diagnostics import report
-from dispatch.diagnostics.record import Diagnostic, as_errors
 from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.diagnostics.rules import Rule, checked
-from dispatch.exporting import finishing, interface, pipeline, verification
+from dispatch.exporting import pipeline
+from dispatch.exporting.artifacts import Artifacts
 from dispatch.exporting.capture import Model
-from dispatch.exporting.options import Options, Repair, TranslationTable
-from dispatch.exporting.pipeline import Source
+from dispatch.exporting.example_arguments import DynamicAxes
+from dispatch.exporting.options import Repair, TranslationTable
+from dispatch.exporting.program import Destination, Program
+from dispatch.exporting.request import Request, Verify
 from dispatch.patterns.pattern import Pattern
-from dispatch.targets import runtime
 from dispatch.targets.selection import TargetLike
-
-Verify = bool | Literal["nodes"]
-
-
-class Program(torch.onnx.ONNXProgram):
-    """An ONNXProgram with the `report` of its export."""
-
-    report: Report
 
 
 @checked
 def export(
     model: Model,
     args: Any = (),
-    f: files.PathLike | None = None,
+    f: Destination | None = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
     target: TargetLike = "onnx",
     registry: Registry | None = None,
     repair: Repair = "safe",
     verify: Verify = False,
+    verify_inputs: Sequence[Any] = (),
     warnings_as_errors: bool = False,
     rules: Sequence[Rule] = (),
     patterns: Sequence[Pattern] = (),
+    guard_sizes: bool = False,
+    expose_state: bool = False,
+    assume_finite: bool = False,
+    contrib: bool = False,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
     opset_version: int | None = None,
     dynamic_shapes: Any = None,
-    dynamic_axes: Mapping[str, Any] | None = None,
+    dynamic_axes: DynamicAxes | None = None,
     custom_translation_table: TranslationTable | None = None,
     optimize: bool = True,
-    external_data: bool = True,
     export_params: bool = True,
     keep_initializers_as_inputs: bool = False,
-    dynamo: Literal[True] = True,
+    do_constant_folding: bool = True,
+    custom_opsets: Mapping[str, int] | None = None,
+    dynamo: bool = True,
+    training: TrainingMode = TrainingMode.EVAL,
+    operator_export_type: OperatorExportTypes = OperatorExportTypes.ONNX,
+    export_modules_as_functions: bool | Collection[Any] = False,
+    autograd_inlining: bool = True,
+    external_data: bool = True,
     verbose: bool | None = None,
+    report: bool = False,
+    profile: bool = False,
+    dump_exported_program: bool = False,
+    artifacts_dir: files.PathLike = ".",
 ) -> Program:
     """Export a module, a function or an ExportedProgram to a model that its target runs.
 
     Arguments that are not listed here mean what they mean in `torch.onnx.export`.
 
     Args:
-        f: The file to write. A failure leaves an existing one as it was.
-        target: "onnx", "onnxruntime", "onnxruntime:PROVIDER", a target file or a `Target`.
+        f: The path or binary file to write. A failure leaves an existing path as it was.
+        target: "onnx", "spec", "onnxruntime", "onnxruntime:PROVIDER", "openvino", a target file
+            or a `Target`.
         registry: The overloads; by default `Registry.from_torchlib()`.
         repair: "safe" allows casts that keep the answer, "lossy" any, and "off" none.
-        verify: Compare with eager in ONNX Runtime; with "nodes", each node as well.
+        verify: Run the model and compare it with eager; with "nodes", each node as well.
+        verify_inputs: Further `args` to verify with. Giving any turns `verify` on.
         warnings_as_errors: Refuse the model if there is a warning.
         rules: Rules of your own, whose finders see each node.
+        patterns: Patterns of your own, for nodes that the target does not take.
+        guard_sizes: Make a run fail outside the sizes that capture assumed.
+        expose_state: Make inputs and outputs of the buffers and inputs that `forward` changes.
+        assume_finite: Your word that no NaN or infinity arrives, so that their guards can go.
+        contrib: Allow the runtime's own operators.
         opset_version: By default the registry's.
         custom_translation_table: A function, or a list of overloads, for each operator.
+        do_constant_folding: If False, each weight keeps its name and its values.
         verbose: Print the report.
 
     Raises:
         DispatchError: With every problem that was found.
     """
-    interface.check_names(input_names or (), output_names or (), dynamic_axes or {})
+    request, artifacts = Request.among(locals()), Artifacts(artifacts_dir)
+    if isinstance(f, str | os.PathLike):
+        files.check_destination(f, [target] if isinstance(target, str | os.PathLike) else [])
+
+    def tell(found: Report) -> None:
+        if verbose:
+            print(found)
+        if report:
+            artifacts.write_report(found)
+
+    try:
+        if dump_exported_program:
+            with pipeline.LOCK:
+                artifacts.write_program(request.source().captured())
+        with artifacts.profiling() if profile else contextlib.nullcontext():
+            program = request.run()
+    except DispatchError as error:
+        tell(error.report)
+        raise
+    tell(program.report)
     if f is not None:
-        files.check_destination(f)
-    if verify:
-        runtime.require()
-    options = Options.of(
-        target, registry, opset_version, repair, custom_translation_table, patterns=patterns
-    )
-    source = Source.of(model, args, kwargs, dynamic_shapes)
-    if dynamic_axes and dynamic_shapes is None and not isinstance(source.model, ExportedProgram):
-        source.dynamic_shapes, source.args, source.kwargs = torch_internals.shapes_from_axes(
-            source.model,
-            source.args,
-            source.kwargs,
-            dynamic_axes=dynamic_axes,
-            input_names=input_names,
-            output_names=set(output_names or ()),
+        program.save(
+            f,
+            include_initializers=export_params,
+            keep_initializers_as_inputs=keep_initializers_as_inputs,
+            external_data=external_data,
         )
-    with pipeline.LOCK:
-        try:
-            translated, found = pipeline.translate(source, options, rules)
-            if Report(found).ok:
-                _require_weights(translated, export_params)
-                found += finishing.finish(translated.model, options, optimize)
-            if verify and Report(found).ok:
-                found += verification.verify(source, translated, options, verify == "nodes")
-        except DispatchError as error:
-            report.log(error.diagnostics)
-            raise
-    program = Program(translated.model, translated.exported_program)
-    program.report = _conclude(found, warnings_as_errors)
-    if verbose:
-        print(program.report)
-    if not program.report.ok:
-        raise DispatchError(program.report.diagnostics)
-    interface.rename(program.model, input_names, output_names, source.dynamic_shapes)
-    if f is not None:
-        with files.staged(f) as scratch:
-            program.save(
-                scratch,
-                include_initializers=export_params,
-                keep_initializers_as_inputs=keep_initializers_as_inputs,
-                external_data=external_data,
-            )
     return program
 
 
@@ -132,48 +131,37 @@ def check(
     registry: Registry | None = None,
     repair: Repair = "safe",
     verify: Verify = False,
+    verify_inputs: Sequence[Any] = (),
     warnings_as_errors: bool = False,
     rules: Sequence[Rule] = (),
     patterns: Sequence[Pattern] = (),
+    guard_sizes: bool = False,
+    expose_state: bool = False,
+    assume_finite: bool = False,
+    contrib: bool = False,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
     opset_version: int | None = None,
     dynamic_shapes: Any = None,
+    dynamic_axes: DynamicAxes | None = None,
     custom_translation_table: TranslationTable | None = None,
+    optimize: bool = True,
+    export_params: bool = True,
+    keep_initializers_as_inputs: bool = False,
+    do_constant_folding: bool = True,
+    custom_opsets: Mapping[str, int] | None = None,
+    dynamo: bool = True,
+    training: TrainingMode = TrainingMode.EVAL,
+    operator_export_type: OperatorExportTypes = OperatorExportTypes.ONNX,
+    export_modules_as_functions: bool | Collection[Any] = False,
 ) -> Report:
     """Report every problem that `export` would meet, without raising for one or writing a file.
 
-    It takes the arguments of `export`. Without `verify`, the model may be on the meta device.
+    It takes the arguments of `export`, except those about files. Without `verify`, the model may
+    be on the meta device.
     """
-    if verify:
-        runtime.require()
-    options = Options.of(
-        target, registry, opset_version, repair, custom_translation_table, patterns=patterns
-    )
-    source = Source.of(model, args, kwargs, dynamic_shapes)
-    with pipeline.LOCK:
-        try:
-            translated, found = pipeline.translate(source, options, rules)
-        except DispatchError as error:
-            return _conclude(error.diagnostics, warnings_as_errors)
-        if Report(found).ok:
-            found += finishing.finish(translated.model, options, optimise=True)
-        if verify and Report(found).ok:
-            _require_weights(translated, True)
-            found += verification.verify(source, translated, options, verify == "nodes")
-    return _conclude(found, warnings_as_errors)
-
-
-def _conclude(found: Sequence[Diagnostic], warnings_as_errors: bool) -> Report:
-    concluded = Report(as_errors(found) if warnings_as_errors else found)
-    report.log(concluded.diagnostics)
-    return concluded
-
-
-def _is_on_meta_device(translated: torch.onnx.ONNXProgram) -> bool:
-    program = translated.exported_program
-    assert program is not None
-    return any(tensor.is_meta for tensor in program.state_dict.values())
-
-
-def _require_weights(translated: torch.onnx.ONNXProgram, needed: bool) -> None:
-    if needed and _is_on_meta_device(translated):
-        raise ValueError("the model is on the meta device and has no weights; it can be checked")
+    request = Request.among(locals())
+    try:
+        return request.run().report
+    except DispatchError as error:
+        return error.report

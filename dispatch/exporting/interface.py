@@ -1,7 +1,7 @@
 """The model's inputs and outputs: their names, their sizes, and results that are constants."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -18,18 +18,14 @@ from dispatch.matching.arguments import example_of
 from dispatch.torch_internals import pytree
 
 
-def check_names(inputs: Sequence[str], outputs: Sequence[str], axes: Mapping[str, Any]) -> None:
+def check_names(inputs: Sequence[str], outputs: Sequence[str]) -> None:
     """Raise a ValueError for names that no model can have."""
     names = collections.Counter([*inputs, *outputs])
     if repeated := [name for name, count in names.items() if count > 1]:
         raise ValueError(f"the name {repeated[0]!r} is given to two inputs or outputs")
-    if inputs and (unknown := [name for name in axes if name not in names]):
-        raise ValueError(f"dynamic_axes has {unknown[0]!r}, which no input or output is named")
 
 
-def rename(
-    model: ir.Model, inputs: Sequence[str] | None, outputs: Sequence[str] | None, shapes: Any
-) -> None:
+def rename(model: ir.Model, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> None:
     """Give the user's names. A weight or an inner value that had one of them gives way."""
     if inputs:
         torch_internals.rename_inputs(model, inputs)
@@ -37,9 +33,6 @@ def rename(
         torch_internals.rename_outputs(model, outputs)
     if inputs or outputs:
         common.NameFixPass()(model)
-    if torch_internals.named_dimensions(shapes)[1]:
-        names = torch_internals.axis_names(model.graph.inputs, shapes)
-        torch_internals.rename_axes(model, names)
 
 
 def add_constant_outputs(translated: torch.onnx.ONNXProgram) -> None:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dispatch import torch_internals
-from dispatch.exporting import sparse
+from dispatch.exporting import matrix_norms, sparse
 
 
 @contextlib.contextmanager
@@ -45,6 +45,7 @@ class _Substituting(torch.overrides.TorchFunctionMode):
             torch._grouped_mm: _grouped_mm,
             torch._pack_padded_sequence: self._pack,
             torch._pad_packed_sequence: self._pad,
+            **matrix_norms.SUBSTITUTES,
             **sparse.CONSTRUCTORS,
         }
 

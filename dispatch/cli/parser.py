@@ -1,0 +1,148 @@
+"""The commands and their flags. Nothing here imports torch, so that help comes at once."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from dispatch.version import VERSION
+
+_REPORT_FORMATS = ("text", "json", "markdown", "sarif")
+_TABLE_FORMATS = ("text", "json", "markdown")
+_MODEL_HELP = (
+    "a .pt2 file, or file.py:function or package.module:function returning (model, args); "
+    "all of these run code"
+)
+_REFERENCE = "FILE.py:NAME"
+_AXIS = re.compile(r"(?P<input>.+):(?P<axis>-?\d+)(?:=(?P<name>.+))?")
+
+
+def build() -> argparse.ArgumentParser:
+    """Return the parser of the whole command line."""
+    parser = argparse.ArgumentParser(
+        prog="aten-dispatch",
+        description="Export PyTorch models to ONNX that their target runs, or learn why not.",
+        epilog="Exit status: 0 if clean, 1 for findings, 2 for bad usage or input.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    check = _command(commands, "check", "report every problem of a model", _REPORT_FORMATS)
+    check.add_argument("model", metavar="MODEL", help=f"a finished .onnx file; or {_MODEL_HELP}")
+    check.add_argument("--dtype", help="convert the model to each of these, as in bfloat16,float16")
+    _add_model_flags(check)
+
+    export = _command(commands, "export", "export a model", _REPORT_FORMATS)
+    export.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    export.add_argument("--report", metavar="FILE", help="write the report here, even on failure")
+    _add_switch(export, "--no-external-data", "keep the weights in the model's own file")
+    _add_model_flags(export)
+
+    summary = "rank the candidates for a call, or explain a code"
+    explain = _command(commands, "explain", summary, _TABLE_FORMATS)
+    explain.add_argument("subject", metavar="OPERATOR|CODE", help="as in aten::add.Tensor or AD101")
+    explain.add_argument(
+        "arguments", metavar="ARGUMENT", nargs="*", help="float32, 'int64[2,3]', 2.5 or name=value"
+    )
+    scan = _command(commands, "scan", "measure coverage of operator logs or tables", _REPORT_FORMATS)
+    scan.add_argument("paths", metavar="PATH", nargs="+", help="a file, or a folder of .txt files")
+    ops = _command(commands, "ops", "show support by operator and dtype", (*_TABLE_FORMATS, "html"))
+    ops.add_argument("pattern", metavar="PATTERN", nargs="?", default="", help="a part or a glob")
+    _command(commands, "kernels", "write the installed ONNX Runtime's target file", ("json",))
+    return parser
+
+
+def _command(
+    commands: Any, name: str, summary: str, formats: Sequence[str]
+) -> argparse.ArgumentParser:
+    """Add a command with the flags that all of them have."""
+    added: argparse.ArgumentParser = commands.add_parser(name, help=summary, description=summary)
+    output = "the ONNX file to write" if name == "export" else "write here, not to stdout"
+    added.add_argument("-o", "--output", metavar="FILE", required=name == "export", help=output)
+    added.add_argument(
+        "--format", choices=formats, help=f"default: by the file's suffix, or {formats[0]}"
+    )
+    added.add_argument(
+        "--target",
+        default="onnxruntime" if name == "kernels" else "onnx",
+        help="onnx, spec, onnxruntime, onnxruntime:PROVIDER, openvino or a target file "
+        "(default: %(default)s)",
+    )
+    added.add_argument("-q", "--quiet", action="store_true", help="show no notes and no progress")
+    added.set_defaults(formats=formats)
+    if name != "kernels":
+        _add_translation_flags(added)
+    return added
+
+
+def _add_translation_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--opset", "--opset-version", type=int, help="default: the registry's, or 20"
+    )
+    command.add_argument(
+        "--repair",
+        choices=("safe", "lossy", "off"),
+        default="safe",
+        help="which casts may be added (default: %(default)s)",
+    )
+    command.add_argument(
+        "--registry", metavar=_REFERENCE, help="a Registry, or a function returning one"
+    )
+    command.add_argument(
+        "--patterns",
+        metavar=_REFERENCE,
+        action="append",
+        default=[],
+        help="a Pattern or a list of them, or a function returning either",
+    )
+    _add_switch(command, "--assume-finite", "no NaN or infinity arrives, so drop their guards")
+    _add_switch(command, "--contrib", "allow the runtime's own operators")
+
+
+def _add_model_flags(command: argparse.ArgumentParser) -> None:
+    for flag in ("--input-names", "--output-names"):
+        command.add_argument(
+            flag, metavar="A,B", type=_names, action="extend", help="in order, with commas between"
+        )
+    command.add_argument(
+        "--dynamic-axes",
+        "--dynamic-shapes",
+        metavar="INPUT:AXIS[=NAME],...",
+        type=_axes,
+        action="extend",
+        help="the sizes that may vary, as in x:0=batch,x:1",
+    )
+    _add_switch(command, "--guard-sizes", "a run outside the sizes that capture assumed fails")
+    _add_switch(command, "--expose-state", "changed buffers and inputs become inputs and outputs")
+    _add_switch(command, "--no-optimize", "leave the graph as it was translated")
+    _add_switch(command, "--verify", "compare with eager PyTorch")
+    command.add_argument(
+        "--verify-nodes", dest="verify", action="store_const", const="nodes", help="each node too"
+    )
+    command.add_argument(
+        "--verify-inputs",
+        metavar=_REFERENCE,
+        help="compare on these too: a list of arguments, or a function returning one",
+    )
+    _add_switch(command, "--warnings-as-errors", "fail on a warning")
+    _add_switch(command, "--all-notes", "show each note in full, instead of folding repeats")
+
+
+def _add_switch(command: argparse.ArgumentParser, flag: str, summary: str) -> None:
+    command.add_argument(flag, action="store_true", help=summary)
+
+
+def _names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if not all(names):
+        raise argparse.ArgumentTypeError(f"{text!r} has an empty name")
+    return names
+
+
+def _axes(text: str) -> list[tuple[str, int, str | None]]:
+    axes = []
+    for item in _names(text):
+        if (parts := _AXIS.fullmatch(item)) is None:
+            raise argparse.ArgumentTypeError(f"{item!r} is not of the form x:0 or x:0=batch")
+        axes.append((parts["input"], int(parts["axis"]), parts["name"]))
+    return axes

@@ -1,0 +1,42 @@
+"""Keywords of torch's older, TorchScript exporter, which its present one takes and ignores.
+
+A value is refused here if ignoring it would give the caller something else than they asked for.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.onnx import OperatorExportTypes, TrainingMode
+
+
+def check(
+    model: Any,
+    dynamo: bool,
+    training: TrainingMode,
+    operator_export_type: OperatorExportTypes,
+    export_modules_as_functions: bool | Collection[Any],
+) -> None:
+    """Raise a ValueError that says what to write instead."""
+    # torch too ignores `dynamo` for these.
+    if not dynamo and not isinstance(model, ExportedProgram | torch.onnx.ExportableModule):
+        raise ValueError(
+            "dynamo=False asks for the TorchScript exporter, and models are captured by "
+            "torch.export here. Leave `dynamo` out, and call model.eval() first, as that one did"
+        )
+    if training == TrainingMode.TRAINING and not getattr(model, "training", True):
+        raise ValueError(
+            "training=TrainingMode.TRAINING does not change the model's mode. "
+            "Call model.train() before the export instead"
+        )
+    if operator_export_type == OperatorExportTypes.ONNX_ATEN:
+        raise ValueError(
+            "operator_export_type=ONNX_ATEN asks for ATen nodes, which are not ONNX. Leave it out, "
+            "and give nodes of your own domain through custom_translation_table"
+        )
+    if export_modules_as_functions:
+        raise ValueError(
+            "export_modules_as_functions is not offered, as the model is one graph. Leave it out; "
+            'each node names its module in its metadata_props["namespace"]'
+        )

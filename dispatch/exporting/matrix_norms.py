@@ -1,0 +1,64 @@
+"""Substitutes for the matrix norms, whose C++ forms fix every size that they read."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, linalg
+
+
+def _matrix_norm(
+    input: Tensor,
+    ord: Any = "fro",
+    dim: Sequence[int] = (-2, -1),
+    keepdim: bool = False,
+    **more: Any,
+) -> Tensor:
+    if ord not in (1, -1, 2, -2, torch.inf, -torch.inf) or more.get("out") is not None:
+        return linalg.matrix_norm(input, ord, dim, keepdim, **more)  # type: ignore[no-any-return]
+    matrices = input.to(more.get("dtype") or input.dtype).movedim(tuple(dim), (-2, -1))
+    if abs(ord) == 2:
+        candidates = linalg.svdvals(matrices)
+    else:
+        candidates = matrices.abs().sum(-2 if abs(ord) == 1 else -1)
+    result: Tensor = candidates.amax(-1) if ord > 0 else candidates.amin(-1)
+    for axis in sorted(axis % input.ndim for axis in dim) if keepdim else ():
+        result = result.unsqueeze(axis)
+    return result
+
+
+def _norm(
+    input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False, **more: Any
+) -> Any:
+    axes = tuple(range(input.ndim)) if dim is None else dim
+    if ord is not None and isinstance(axes, Sequence) and len(axes) == 2:
+        return _matrix_norm(input, ord, axes, keepdim, **more)
+    return linalg.norm(input, ord, dim, keepdim, **more)
+
+
+def _condition_number(input: Tensor, p: Any = None, **more: Any) -> Any:
+    if p in (None, 2, -2) or more.get("out") is not None:
+        return linalg.cond(input, p, **more)
+    inverse, info = linalg.inv_ex(input)
+    product = _matrix_norm(input, p) * _matrix_norm(inverse, p)
+    return torch.where((info > 0) | product.isnan(), torch.inf, product)
+
+
+def _where_sizes_vary(original: Callable[..., Any], substitute: Callable[..., Any]) -> Any:
+    """torch's own form serves static sizes, and with them its checks and its empty matrices."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        varies = bool(args) and any(isinstance(size, torch.SymInt) for size in args[0].shape)
+        return (substitute if varies else original)(*args, **kwargs)
+
+    return call
+
+
+SUBSTITUTES = {
+    original: _where_sizes_vary(original, substitute)
+    for original, substitute in [
+        (linalg.matrix_norm, _matrix_norm),
+        (linalg.norm, _norm),
+        (linalg.cond, _condition_number),
+    ]
+}
