@@ -17,6 +17,11 @@ REGISTRY = dispatch.Registry.from_torchlib(23, supplements=False)
 BY_NAME = {
     item.name: item for name in REGISTRY.operators()[::-1] for item in REGISTRY.overloads(name)
 }
+# Calls for which no example is found.
+BY_HAND = {
+    "aten_ne": ((tensor(torch.uint8), tensor(torch.uint8)), {}),
+    "aten_max_pool1d": ((tensor(torch.int16), [2]), {}),
+}
 
 
 @pytest.mark.parametrize("name", corrections.MORE_DTYPES)
@@ -28,16 +33,16 @@ def test_a_function_serves_more_dtypes_than_it_declares(name):
     gained = [torch.bool, torch.uint8, torch.int16, torch.float16]
     gained = [dtype for dtype in gained if dtype in corrected.allowed - declared.allowed]
     calls = [call for dtype in gained if (call := examples.call_of(operator, guess, dtype))]
-    assert gained
-    for args, kwargs in calls[:1]:
+    args, kwargs = BY_HAND.get(name) or calls[0]
+    assert args[0].dtype in gained
 
-        def model(x, args=args, kwargs=kwargs):
-            filled = torch.utils._pytree.tree_map_only(
-                TensorSpec, lambda spec: torch.ones(spec.shape, dtype=spec.dtype), list(args[1:])
-            )
-            return operator.overload(x, *filled, **kwargs)
+    def model(x):
+        filled = torch.utils._pytree.tree_map_only(
+            TensorSpec, lambda spec: torch.ones(spec.shape, dtype=spec.dtype), list(args[1:])
+        )
+        return operator.overload(x, *filled, **kwargs)
 
-        export_right(model, tensor(args[0].dtype, *args[0].shape), registry=REGISTRY.copy(20))
+    export_right(model, tensor(args[0].dtype, *args[0].shape), registry=REGISTRY.copy(20))
 
 
 @pytest.mark.parametrize(("name", "parameter"), corrections.ANNOTATIONS)

@@ -54,6 +54,15 @@ def parts(case):
     return function, args, options
 
 
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
 def export(case, **overrides):
     function, args, options = parts(case)
     options = {"target": "onnxruntime", **options, **overrides}
@@ -65,7 +74,11 @@ def export(case, **overrides):
         model = lambda *args: function(*args)  # noqa: E731
         if options.get("dynamic_shapes"):
             options["dynamic_shapes"] = (tuple(options["dynamic_shapes"]),)
-    return dispatch.export(model, tuple(item.clone() for item in args), **options)
+    args = tuple(item.clone() for item in args)
+    if options.pop("strict", False):
+        shapes = options.pop("dynamic_shapes", None)
+        model = torch.export.export(Calling(function), args, dynamic_shapes=shapes, strict=True)
+    return dispatch.export(model, args, **options)
 
 
 def fault(operator, case, **overrides):
@@ -109,7 +122,8 @@ def test_a_supplement_says_why_it_exists_and_states_its_dtypes(function):
     for supplement in BY_FUNCTION[function]:
         if takes_tensors(supplement.operator):
             forms = {parameter.form for parameter in supplement.parameters}
-            assert supplement.dtypes or signatures.INPUT in forms, supplement.operator
+            is_typed = supplement.complex or supplement.dtypes or signatures.INPUT in forms
+            assert is_typed, supplement.operator
 
 
 def takes_tensors(operator):

@@ -20,6 +20,7 @@ from dispatch.exporting import (
     functional_form,
     interface,
     recurrent_shapes,
+    small_examples,
 )
 from dispatch.exporting.assembly import Assembly
 from dispatch.exporting.options import Options
@@ -58,7 +59,14 @@ class Source:
             return flex_attention.spelled_out(self.model)
         shapes, _ = torch_internals.named_dimensions(self.dynamic_shapes)
         with distributions.capturable():
-            return capture.capture(self.model, self.args, self.kwargs, shapes)
+            return small_examples.capture_for_all_sizes(
+                self._capture, (self.args, self.kwargs), shapes
+            )
+
+    def _capture(self, arguments: Any, shapes: Any) -> ExportedProgram:
+        assert isinstance(self.model, torch.nn.Module)
+        args, kwargs = arguments
+        return capture.capture(self.model, args, kwargs, shapes)
 
 
 @torch_internals.blaming_a_newer_release()

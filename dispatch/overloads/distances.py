@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import onnx_ir as ir
+
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float
 from dispatch.overloads.vocabulary import (
@@ -39,11 +41,12 @@ def _norm(differences: Value, p: float) -> Value:
     return longest if is_finite() else op.Where(op.IsNaN(total(lengths)), math.nan, longest)
 
 
-def _in_blocks(count: Value, cost: Value, compute: Callable[[Value], Value]) -> Value:
+def _in_blocks(count: Value, cost: Value, rank: int, compute: Callable[[Value], Value]) -> Value:
     """Apply `compute` to the numbers below `count`, and join its results along the first axis.
 
     Args:
         cost: How many differences one number stands for.
+        rank: That of the results.
     """
     count = op.Squeeze(count)
     most = op.Max(op.Div(_BLOCK, op.Max(op.Squeeze(cost), 1)), 1)
@@ -56,6 +59,7 @@ def _in_blocks(count: Value, cost: Value, compute: Callable[[Value], Value]) -> 
         return [condition, compute(op.Min(offsets + block * length, count - 1))]
 
     stacked = op.Loop(blocks, True, body=body)
+    stacked.shape = ir.Shape([None] * (rank + 1))
     shape = op.Concat(op.Unsqueeze(blocks * length, [0]), op.Shape(stacked, start=2), axis=0)
     return op.Slice(op.Reshape(stacked, shape, allowzero=True), [0], op.Unsqueeze(count, [0]))
 
@@ -82,6 +86,7 @@ def distances(x1: Float, x2: Float, p: float, compute_mode: int | None) -> Value
     result = _in_blocks(
         size_of(x1, -2),
         batch_size * count_of(x2, [-2, -1]),
+        rank,
         lambda numbers: _norm(op.Gather(rows, numbers) - x2, p),
     )
     return op.Transpose(result, perm=[*range(1, rank - 1), 0, rank - 1])
@@ -101,4 +106,4 @@ def pair_distances(self: Float, p: float) -> Value:
         column = left - op.Div(row * (row + 1), 2)
         return _norm(op.Gather(self, size - 2 - row) - op.Gather(self, size - 1 - column), p)
 
-    return _in_blocks(count, size_of(self, 1) + _COST_OF_A_PAIR, compute)
+    return _in_blocks(count, size_of(self, 1) + _COST_OF_A_PAIR, 1, compute)

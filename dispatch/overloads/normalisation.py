@@ -93,7 +93,6 @@ def _inverse_deviation(groups: Value, eps: float) -> Value:
     [
         "aten::_native_batch_norm_legit_functional",
         "aten::_native_batch_norm_legit.no_stats",
-        "aten::native_batch_norm",
     ],
     when=lambda training: training,
 )

@@ -8,7 +8,7 @@ import torch
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import AnyTensor, AnyValue, Number, Size
-from dispatch.overloads.vocabulary import Tensor, Value, aten, moved_last, op, size_of
+from dispatch.overloads.vocabulary import Tensor, Value, aten, is_static, moved_last, op, size_of
 from dispatch.torch_internals import statically_known_true, sym_eq
 
 
@@ -71,17 +71,25 @@ def cat_without_empty(tensors: Sequence[AnyTensor], dim: int = 0) -> Tensor:
     return torch.cat([item for item in tensors if not _is_skipped(item)], dim)
 
 
-@register("aten::split_with_sizes")
+@register(["aten::split_with_sizes", "aten::unsafe_split_with_sizes"])
 def split_with_sizes(self: AnyValue, split_sizes: Sequence[Size], dim: int = 0) -> Any:
     """torchlib makes an ONNX sequence, which many runtimes lack and no optimiser sees through."""
     return op.Split(self, split_sizes, axis=dim) if len(split_sizes) > 1 else [self]
 
 
-@register("aten::split.Tensor")
+def _in_the_example(size: Any) -> Any:
+    return size if is_static(size) else size.node.hint
+
+
+@register(["aten::split.Tensor", "aten::unsafe_split.Tensor"])
 @Decomposition
 def split(self: AnyTensor, split_size: int, dim: int = 0) -> Any:
     """torchlib makes an ONNX sequence, although capture has fixed the number of pieces."""
-    whole = len(aten.split.Tensor(self, split_size, dim)) - 1
+    length, step = _in_the_example(self.shape[dim]), _in_the_example(split_size)
+    if length is None or step is None:
+        whole = len(aten.split.Tensor(self, split_size, dim)) - 1
+    else:
+        whole = max(length - 1, 0) // max(step, 1)
     sizes = [*[split_size] * whole, self.shape[dim] - split_size * whole]
     return aten.split_with_sizes(self, sizes, dim)
 
@@ -90,7 +98,21 @@ def split(self: AnyTensor, split_size: int, dim: int = 0) -> Any:
 @Decomposition
 def unbind(self: AnyTensor, dim: int = 0) -> list[Tensor]:
     """torchlib makes two nodes for each piece, or an ONNX sequence."""
-    return [self.select(dim, index) for index in range(self.shape[dim])]
+    return [self.select(dim, index) for index in range(_in_the_example(self.shape[dim]))]
+
+
+@register("aten::roll", when=lambda self, shifts: not is_static(*self.shape, *shifts))
+def roll(self: AnyValue, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Value:
+    """torchlib takes a shift modulo a dynamic size, which may be 0."""
+    if not dims:
+        return op.Reshape(roll(op.Reshape(self, [-1]), shifts, [0]), op.Shape(self), allowzero=True)
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = size_of(self, dim)
+        cut = op.Mod(op.Neg(shift), op.Max(size, 1))
+        self = op.Concat(
+            op.Slice(self, cut, size, [dim]), op.Slice(self, [0], cut, [dim]), axis=dim
+        )
+    return self
 
 
 def _gathered_padding(x: Value, pad: Sequence[Value], mode: str) -> Value:

@@ -12,7 +12,6 @@ import torch
 from dispatch import dtypes
 
 _REAL = dtypes.NUMBERS | dtypes.EXACT
-_SYMBOLS = frozenset({torch.bool, torch.int64, torch.float64})
 
 # For overloads in ONNX operators. A traced value has arithmetic that mypy cannot know of.
 AnyValue = Annotated[Any, dtypes.ALL]
@@ -25,7 +24,7 @@ Exact = Annotated[Any, dtypes.EXACT]
 Bool = Annotated[Any, frozenset({torch.bool})]
 # A Python number, or a 0-d value where it is known only at run time.
 Size = Annotated[Any, frozenset({torch.int64}), int]
-Scalar = Annotated[Any, _SYMBOLS, bool, int, float]
+Scalar = Annotated[Any, _REAL, bool, int, float]
 
 # For decompositions.
 AnyTensor = Annotated[torch.Tensor, dtypes.ALL]

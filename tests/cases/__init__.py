@@ -1,7 +1,8 @@
 """Calls that exercise the supplements: one module for each family.
 
 Each module has `CASES`, which maps an operator's name to a list of (function, *tensors). A case
-may end with a dict of export options; `DYNAMIC` is the one that makes every size dynamic.
+may end with a dict of export options; `DYNAMIC` is the one that makes every size dynamic, and
+`"strict": True` captures with TorchDynamo, which records a few operators of its own.
 
 A module may also have these sets of operators:
 - `ONLY_RUN`: the results cannot be compared directly, and other tests judge them.

@@ -62,8 +62,8 @@ CASES = joined(
         ("diagonal", big.T.contiguous() * 3 + 2**60, -1),
         ("squeeze.dim unbind.int", x, 1),
         ("cat concat concatenate", [x, x.new_zeros(0), y], 1),
-        ("split_with_sizes", whole.to(torch.uint16), [1, 3], 1),
-        ("split.Tensor", whole.to(torch.uint16), 3, 1),
+        ("split_with_sizes unsafe_split_with_sizes", whole.to(torch.uint16), [1, 3], 1),
+        ("split.Tensor unsafe_split.Tensor", whole.to(torch.uint16), 3, 1),
         ("pad", cube, [-7, 9, 1, 1], "replicate"),
         ("reflection_pad1d replication_pad1d", x, [-3, 2]),
         ("reflection_pad2d replication_pad2d", cube, [-6, 3, 1, 1]),
@@ -78,6 +78,11 @@ CASES = joined(
             (lambda x: x[1:2, 1:].as_strided((2, 3), (4, 1)), x, DYNAMIC),
             (lambda x: x.chunk(2, 1)[1].as_strided((5,), (2,), 1), x),
         ],
+        "aten::roll": [
+            (lambda x: x[x[:, 0] > 99].roll(7, 0), x),
+            (lambda x: x.roll((-7, x.shape[0]), (0, 1)).roll(5), x, DYNAMIC),
+        ],
+        "aten::split.Tensor": [(lambda x: x.chunk(2, 0), x, DYNAMIC)],
         "aten::pad": [(lambda x: functional.pad(x, (-6, 3), "reflect"), cube[0])],
     },
 )

@@ -36,6 +36,26 @@ def window(name, *args):
     return [(lambda x: x[:, :1] * getattr(aten, name)(*args, dtype=x.dtype), wide)]
 
 
+# torch.export admits most functions of sizes only inside an operator's decomposition.
+LIBRARY = torch.library.Library("testing", "FRAGMENT")
+LIBRARY.define("add_function_of_size(Tensor x, str name) -> Tensor")
+LIBRARY.impl(
+    "add_function_of_size",
+    lambda x, name: x + getattr(torch, f"_sym_{name}")(x.shape[0] / 7),
+    "CompositeImplicitAutograd",
+)
+
+
+def function_of_size(name):
+    return [(lambda x: torch.ops.testing.add_function_of_size(x, name), wide, DYNAMIC)]
+
+
+def with_error_check(x, info):
+    aten._linalg_check_errors(info, "inv", is_matrix=True)
+    # Only a program that torch itself makes functional has effects, as one with a cond is.
+    return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+
 FUNCTIONS_OF_SIZES = "sqrt sin cos tanh log2 tan sinh cosh asin acos atan".split()
 
 CASES = joined(
@@ -109,13 +129,7 @@ CASES = joined(
         "aten::_local_scalar_dense": [
             (lambda x: x * aten._local_scalar_dense(x[0, 0]), wide + 1e-9)
         ],
-        "higher_order::with_effects": [
-            (
-                lambda x, i: (aten._linalg_check_errors(i, "inv", is_matrix=True), x + 1),
-                x,
-                rows[1].int(),
-            )
-        ],
+        "higher_order::with_effects": [(with_error_check, x, rows[1].int())],
         "_operator::mod": sized(lambda n: -n % 2),
         "_operator::floordiv": sized(lambda n: -n // 2),
         "_operator::truediv": sized(lambda n: n / 7),
@@ -125,11 +139,9 @@ CASES = joined(
         "math::floor": sized(lambda n: math.floor(n * 16777217.5)),
         "math::ceil": sized(lambda n: math.ceil(n * 16777217.5)),
         "math::trunc": sized(lambda n: math.trunc(n * -16777217.5)),
-        "torch::sym_int": sized(lambda n: torch.sym_int(n * -16777217.5)),
+        "torch::sym_int": [
+(lambda x: x + torch.sym_int(x.shape[0] * -16777217.5), wide, DYNAMIC | {"strict": True})],
         "torch::sym_float": sized(lambda n: n * 0.1),
-        **{
-            f"torch::_sym_{name}": sized(lambda n, name=name: getattr(torch, f"_sym_{name}")(n / 7))
-            for name in FUNCTIONS_OF_SIZES
-        },
+        **{f"torch::_sym_{name}": function_of_size(name) for name in FUNCTIONS_OF_SIZES},
     },
 )
