@@ -1,14 +1,24 @@
 """Fourier transforms, at the lengths that the built-in functions get wrong."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from onnxscript.function_libs.torch_lib.ops import core, fft
+from onnxscript.function_libs.torch_lib.ops import core
 
 from dispatch.matching.overload import Decomposition
-from dispatch.overloads.registering import emits, register
-from dispatch.overloads.types import FloatTensor
-from dispatch.overloads.vocabulary import Tensor, aten, is_static, positions
+from dispatch.overloads.registering import register
+from dispatch.overloads.types import Float, FloatTensor, Size
+from dispatch.overloads.vocabulary import (
+    DOUBLE,
+    FLOAT,
+    INT64,
+    Tensor,
+    Value,
+    count_of,
+    is_static,
+    op,
+)
 from dispatch.torch_internals import pytree
 
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
@@ -28,7 +38,7 @@ def _transform_loses_digits(self: Tensor, dim: list[int]) -> bool:
 
 def _inverse_loses_digits(self: Tensor, dim: list[int], last_dim_size: int) -> bool:
     leading = (self.shape[axis] for axis in dim[:-1])
-    return is_static(last_dim_size) and _loses_digits(self, *leading, last_dim_size)
+    return _loses_digits(self, *leading, last_dim_size)
 
 
 def _frames_lose_digits(self: Tensor, n_fft: int) -> bool:
@@ -49,26 +59,63 @@ def in_float64(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
     return _converted(aten_operator(*_converted((self, *args), _WIDER)), _NARROWER)
 
 
-# A supplement hides the built-in function, which a target without float64 still needs.
-for _name, _built_in, _is_complex, _when in [
-    ("aten::_fft_r2c", fft.aten__fft_r2c, False, _transform_loses_digits),
-    ("aten::_fft_c2c", fft.aten__fft_c2c, True, _transform_loses_digits),
-    ("aten::_fft_c2r", fft.aten__fft_c2r, True, _inverse_loses_digits),
-    ("aten::stft", core.aten_stft, False, _frames_lose_digits),
-]:
-    emits(_name, complex=_is_complex, when=_when, fallback=True)(_built_in)
+@register("aten::stft", when=_frames_lose_digits, fallback=True)
+def short_time_transform(self: Float, *args: Any) -> Value:
+    """A supplement hides the built-in function, which a target without float64 still needs."""
+    return core.aten_stft(self, *args)
 
 
-@register("aten::_fft_c2r", complex=True, when=lambda last_dim_size: not is_static(last_dim_size))
-@Decomposition
-def inverse_real_transform(
-    self: FloatTensor, dim: list[int], normalization: int, last_dim_size: int
-) -> Any:
-    """Mirror the half spectrum: ONNX infers a wrong shape for a DFT of dynamic length."""
+def _transformed(x: Value, dim: int, inverse: bool, onesided: bool = False) -> Value:
+    """Transform one dimension. DFT takes the first for a batch, so there must be one before it."""
+    if dim == 0:
+        return op.Squeeze(_transformed(op.Unsqueeze(x, [0]), 1, inverse, onesided), [0])
+    return op.DFT(x, axis=dim, inverse=inverse, onesided=onesided)
+
+
+def _normalised(x: Value, count: Value, normalization: int, inverse: bool) -> Value:
+    """Divide by the count to the power of `normalization` / 2. An inverse DFT has divided once."""
+    halves = normalization - 2 * inverse
+    if not halves:
+        return x
+    count = op.Cast(count, to=DOUBLE if x.dtype is DOUBLE else FLOAT)
+    factor = op.CastLike(op.Sqrt(count) if halves % 2 else count, x)
+    return x / factor if halves > 0 else x * factor
+
+
+@register("aten::_fft_r2c")
+def real_transform(self: Float, dim: Sequence[int], normalization: int, onesided: bool) -> Value:
+    """torchlib names each length, and ONNX infers a wrong shape where that is dynamic."""
     *leading, last = dim
-    if leading:
-        self = aten._fft_c2c(self, leading, normalization, False)
-    index = torch.arange(last_dim_size, device=self.device)
-    full = self.index_select(last, torch.minimum(index, last_dim_size - index))
-    imaginary = torch.where(positions(full, last) * 2 > last_dim_size, -full.imag, full.imag)
-    return aten._fft_c2c(torch.complex(full.real, imaginary), [last], normalization, False).real
+    x = _transformed(op.Unsqueeze(self, [-1]), last, False, onesided)
+    for axis in leading:
+        x = _transformed(x, axis, False)
+    return _normalised(x, count_of(self, dim), normalization, False)
+
+
+@register("aten::_fft_c2c", complex=True)
+def complex_transform(self: Float, dim: Sequence[int], normalization: int, forward: bool) -> Value:
+    """torchlib scales after each dimension, and takes no empty list of them."""
+    x = self
+    for axis in dim:
+        x = _transformed(x, axis, not forward)
+    return _normalised(x, count_of(self, dim), normalization, not forward)
+
+
+@register("aten::_fft_c2r", complex=True)
+def inverse_real_transform(
+    self: Float, dim: Sequence[int], normalization: int, last_dim_size: Size
+) -> Value:
+    """torchlib's one-sided inverse DFT is in few runtimes, and its dynamic shape is inferred wrongly.
+
+    This mirrors the half spectrum, and keeps the real part of the whole one's inverse.
+    """
+    *leading, last = dim
+    x, length = self, op.Cast(last_dim_size, to=INT64)
+    for axis in leading:
+        x = _transformed(x, axis, True)
+    index = op.Range(0, length, 1)
+    trailing = list(range(1, len(self.shape) - last))
+    is_mirrored = op.Unsqueeze(index * 2 > length, trailing)
+    signs = 1 - op.CastLike(is_mirrored, x) * op.CastLike([0, 2], x)
+    x = _transformed(op.Gather(x, op.Min(index, length - index), axis=last) * signs, last, True)
+    return _normalised(op.Gather(x, 0, axis=-1), count_of(x, dim), normalization, True)

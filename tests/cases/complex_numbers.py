@@ -76,7 +76,17 @@ CASES = joined(
         "aten::empty_like": [(torch.empty_like, z)],
         "aten::new_empty": [(lambda z: z.new_empty(2), z)],
         "aten::empty.memory_format": [(lambda z: torch.empty(2, dtype=z.dtype), z)],
+        "aten::_fft_r2c": [
+            (torch.fft.rfft2, x),
+            (lambda x: torch.fft.fftn(x, norm="ortho"), x.double(), DYNAMIC),
+        ],
+        "aten::_fft_c2c": [
+            (lambda z: torch.fft.ifft2(z, norm="forward"), z),
+            (lambda z: torch.fft.fftn(z, dim=()) + torch.fft.fft(z, norm="forward"), z),
+        ],
+        "aten::stft": [(lambda x: torch.stft(x.flatten(), 6, return_complex=True), x)],
         "aten::_fft_c2r": [
+            (lambda z: torch.fft.irfft2(z, (3, 7), norm="ortho"), z),
             (torch.fft.hfft, x[0], DYNAMIC),
             (lambda x: torch.fft.hfft2(x, dim=(0, -1)), volume[0].real, DYNAMIC),
         ],
