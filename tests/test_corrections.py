@@ -15,12 +15,10 @@ from tests.helpers import export_right, op_types, tensor
 aten = torch.ops.aten
 REGISTRY = dispatch.Registry.from_torchlib(23, supplements=False)
 BY_NAME = {
-    item.name: item for name in REGISTRY.operators()[::-1] for item in REGISTRY.overloads(name)
-}
-# Calls for which no example is found.
-BY_HAND = {
-    "aten_ne": ((tensor(torch.uint8), tensor(torch.uint8)), {}),
-    "aten_max_pool1d": ((tensor(torch.int16), [2]), {}),
+    item.name: item
+    for name in REGISTRY.operators()[::-1]
+    for item in REGISTRY.overloads(name)
+    if operators.identify(name).slots is not None
 }
 
 
@@ -33,7 +31,7 @@ def test_a_function_serves_more_dtypes_than_it_declares(name):
     gained = [torch.bool, torch.uint8, torch.int16, torch.float16]
     gained = [dtype for dtype in gained if dtype in corrected.allowed - declared.allowed]
     calls = [call for dtype in gained if (call := examples.call_of(operator, guess, dtype))]
-    args, kwargs = BY_HAND.get(name) or calls[0]
+    args, kwargs = calls[0]
     assert args[0].dtype in gained
 
     def model(x):

@@ -70,3 +70,9 @@ def test_a_spectral_pipeline(dtype):
         return torch.istft(kept.conj(), 16, 4, window=window)
 
     export_right(filtered, tensor(dtype, 2, 64), torch.hann_window(16, dtype=dtype))
+
+
+@each_transform
+def test_the_specification_alone_gets_float32(transform):
+    program = export_right(lambda x: transform(x, 6), torch.randn(2, 40), target="spec")
+    assert not has_float64(program)

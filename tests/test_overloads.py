@@ -15,9 +15,11 @@ from dispatch.proof.prover import Prover
 from tests import cases
 from tests.helpers import difference, load, refusal
 
+# An operator's first case gets the most checks, and that should be a real one.
+NAMES = [module.name for module in pkgutil.iter_modules(cases.__path__)]
 MODULES = [
-    importlib.import_module(f"{cases.__name__}.{module.name}")
-    for module in pkgutil.iter_modules(cases.__path__)
+    importlib.import_module(f"{cases.__name__}.{name}")
+    for name in sorted(NAMES, key=lambda name: name == "complex_numbers")
 ]
 
 
@@ -54,15 +56,6 @@ def parts(case):
     return function, args, options
 
 
-class Calling(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
-
-
 def export(case, **overrides):
     function, args, options = parts(case)
     options = {"target": "onnxruntime", **options, **overrides}
@@ -75,9 +68,6 @@ def export(case, **overrides):
         if options.get("dynamic_shapes"):
             options["dynamic_shapes"] = (tuple(options["dynamic_shapes"]),)
     args = tuple(item.clone() for item in args)
-    if options.pop("strict", False):
-        shapes = options.pop("dynamic_shapes", None)
-        model = torch.export.export(Calling(function), args, dynamic_shapes=shapes, strict=True)
     return dispatch.export(model, args, **options)
 
 

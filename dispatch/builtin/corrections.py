@@ -29,7 +29,7 @@ MORE_DTYPES: dict[str, frozenset[torch.dtype]] = {
         dtypes.ALL,
     ),
     **dict.fromkeys(
-        """aten_bmm aten_dot aten_max_pool1d aten_max_pool2d aten_max_pool3d
+        """aten_bmm aten_dot aten_max_pool2d aten_max_pool3d
         aten_max_pool2d_with_indices aten_max_pool3d_with_indices""".split(),
         dtypes.NUMBERS,
     ),

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dispatch import torch_internals
-from dispatch.exporting import matrix_norms, sparse
+from dispatch.exporting import composites, matrix_norms, sparse
 
 
 @contextlib.contextmanager
@@ -47,6 +47,7 @@ class _Substituting(torch.overrides.TorchFunctionMode):
             torch._pad_packed_sequence: self._pad,
             **matrix_norms.SUBSTITUTES,
             **sparse.CONSTRUCTORS,
+            **composites.SUBSTITUTES,
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -45,7 +45,7 @@ def _layout(dtype: ir.DataType) -> tuple[int, int]:
     return dtype.mantissa_bitwidth, 2 ** (dtype.exponent_bitwidth - 1) - 1
 
 
-def _to_bits(x: Value) -> Value:
+def to_bits(x: Value) -> Value:
     if not x.dtype.is_floating_point():
         return op.Cast(x, to=INT64)
     fraction, bias = _layout(x.dtype)
@@ -92,7 +92,7 @@ def reinterpret(self: Real, dtype: ir.DataType) -> Value:
     """
     if self.dtype is dtype:
         return self
-    bits, given, wanted = _to_bits(self), self.dtype.bitwidth, dtype.bitwidth
+    bits, given, wanted = to_bits(self), self.dtype.bitwidth, dtype.bitwidth
     if given == wanted:
         return _from_bits(bits, dtype)
     leading, last = op.Shape(self, end=-1), size_of(self, -1)
@@ -121,7 +121,7 @@ def nextafter(self: Float, other: Float) -> Value:
     start, goal = op.Cast(self, to=DOUBLE), op.Cast(other, to=DOUBLE)
     outwards = op.Equal(start < goal, start > 0)
     smallest = op.Where(goal < 0, 1 - 2 ** (self.dtype.bitwidth - 1), 1)
-    bits = op.Where(op.Equal(start, 0), smallest, _to_bits(self) + op.Where(outwards, 1, -1))
+    bits = op.Where(op.Equal(start, 0), smallest, to_bits(self) + op.Where(outwards, 1, -1))
     result = op.Cast(_from_bits(bits, self.dtype), to=DOUBLE)
     result = op.Where(op.Equal(start, goal), goal, result)
     return op.CastLike(op.Where(op.Or(op.IsNaN(start), op.IsNaN(goal)), math.nan, result), self)

@@ -21,5 +21,4 @@ def mended_unless_finite(
     A sum that overflows takes the second way too, so `mend` must be right for any `x`.
     """
     total = op.ReduceSum(x, keepdims=0)
-    chosen = op.If(op.IsNaN(total - total), then_branch=mend, else_branch=lambda: results)
-    return [chosen] if len(results) == 1 else list(chosen)
+    return list(op.If(op.IsNaN(total - total), then_branch=mend, else_branch=lambda: results))

@@ -4,10 +4,11 @@ import math
 
 import torch
 
+from dispatch.graph.assumptions import is_finite
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import ExactTensor, Float, RealTensor, Scalar
-from dispatch.overloads.vocabulary import Tensor, Value, is_finite, op
+from dispatch.overloads.vocabulary import Tensor, Value, op
 
 
 @register("aten::sign")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
+from dispatch.graph.assumptions import is_finite
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float
 from dispatch.overloads.vocabulary import (
@@ -13,7 +14,6 @@ from dispatch.overloads.vocabulary import (
     Value,
     count_of,
     in_full_precision,
-    is_finite,
     op,
     size_of,
 )
@@ -58,7 +58,7 @@ def _in_blocks(count: Value, cost: Value, rank: int, compute: Callable[[Value], 
         # All blocks must have one shape, so the last repeats its last number.
         return [condition, compute(op.Min(offsets + block * length, count - 1))]
 
-    stacked = op.Loop(blocks, True, body=body)
+    (stacked,) = op.Loop(blocks, True, body=body)
     stacked.shape = ir.Shape([None] * (rank + 1))
     shape = op.Concat(op.Unsqueeze(blocks * length, [0]), op.Shape(stacked, start=2), axis=0)
     return op.Slice(op.Reshape(stacked, shape, allowzero=True), [0], op.Unsqueeze(count, [0]))

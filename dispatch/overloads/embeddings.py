@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from dispatch.graph.assumptions import is_finite
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float, FloatTensor, Integer, IntegerTensor
@@ -14,7 +15,6 @@ from dispatch.overloads.vocabulary import (
     INT64,
     Tensor,
     Value,
-    is_finite,
     op,
     size_of,
 )

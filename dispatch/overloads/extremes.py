@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from dispatch import dtypes
+from dispatch.graph.assumptions import is_finite
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.branching import is_large, mended_unless_finite
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float, FloatTensor, Real
-from dispatch.overloads.vocabulary import INT32, Tensor, Value, is_finite, op
+from dispatch.overloads.vocabulary import INT32, Tensor, Value, op
 
 
 def _is_maximum(operator: Any) -> bool:

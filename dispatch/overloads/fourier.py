@@ -1,68 +1,10 @@
-"""Fourier transforms, at the lengths that the built-in functions get wrong."""
+"""Fourier transforms. A complex tensor has its two parts in a last axis, as DFT wants them."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import torch
-from onnxscript.function_libs.torch_lib.ops import core
-
-from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import Float, FloatTensor, Size
-from dispatch.overloads.vocabulary import (
-    DOUBLE,
-    FLOAT,
-    INT64,
-    Tensor,
-    Value,
-    count_of,
-    is_static,
-    op,
-)
-from dispatch.torch_internals import pytree
-
-_WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-_NARROWER = {wide: narrow for narrow, wide in _WIDER.items()}
-
-
-def _loses_digits(signal: Tensor, *lengths: Any) -> bool:
-    """ONNX Runtime's float32 error grows fast with a length that is not a power of two."""
-    return signal.dtype in _WIDER and not (
-        is_static(*lengths) and all(length.bit_count() == 1 for length in lengths)
-    )
-
-
-def _transform_loses_digits(self: Tensor, dim: list[int]) -> bool:
-    return _loses_digits(self, *(self.shape[axis] for axis in dim))
-
-
-def _inverse_loses_digits(self: Tensor, dim: list[int], last_dim_size: int) -> bool:
-    leading = (self.shape[axis] for axis in dim[:-1])
-    return _loses_digits(self, *leading, last_dim_size)
-
-
-def _frames_lose_digits(self: Tensor, n_fft: int) -> bool:
-    return _loses_digits(self, n_fft)
-
-
-def _converted(tree: Any, table: dict[torch.dtype, torch.dtype]) -> Any:
-    return pytree.tree_map_only(Tensor, lambda item: item.to(table.get(item.dtype)), tree)
-
-
-@register("aten::_fft_r2c", when=_transform_loses_digits)
-@register("aten::_fft_c2c", complex=True, when=_transform_loses_digits)
-@register("aten::_fft_c2r", complex=True, when=_inverse_loses_digits)
-@register("aten::stft", when=_frames_lose_digits)
-@Decomposition
-def in_float64(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
-    """A float32 transform loses digits at these lengths."""
-    return _converted(aten_operator(*_converted((self, *args), _WIDER)), _NARROWER)
-
-
-@register("aten::stft", when=_frames_lose_digits, fallback=True)
-def short_time_transform(self: Float, *args: Any) -> Value:
-    """A supplement hides the built-in function, which a target without float64 still needs."""
-    return core.aten_stft(self, *args)
+from dispatch.overloads.types import Float, Size
+from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, count_of, op
 
 
 def _transformed(x: Value, dim: int, inverse: bool, onesided: bool = False) -> Value:
@@ -105,7 +47,7 @@ def complex_transform(self: Float, dim: Sequence[int], normalization: int, forwa
 def inverse_real_transform(
     self: Float, dim: Sequence[int], normalization: int, last_dim_size: Size
 ) -> Value:
-    """torchlib's one-sided inverse DFT is in few runtimes, and its dynamic shape is inferred wrongly.
+    """torchlib's one-sided inverse DFT is in few runtimes, and has no right dynamic shape.
 
     This mirrors the half spectrum, and keeps the real part of the whole one's inverse.
     """

@@ -1,15 +1,16 @@
-"""Integer operators that a float, or a runtime's detour through one, would get wrong."""
+"""Integer operators, which in eager are exact and wrap on overflow."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 import torch
 
+from dispatch import dtypes
+from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import (
-    Integer,
-)
-from dispatch.overloads.vocabulary import INT64, Tensor, Value, moved_last, op, size_of
+from dispatch.overloads.types import Exact, Integer, IntegerTensor
+from dispatch.overloads.vocabulary import INT32, INT64, Tensor, Value, op
 
 _UNSIGNED = ir.DataType.UINT64
 
@@ -65,7 +66,7 @@ def shift_right(self: Integer, other: Integer) -> Value:
 
 @register(["aten::pow.Tensor_Tensor", "aten::pow.Tensor_Scalar", "aten::pow.Scalar"])
 def power(self: Integer, exponent: Integer) -> Value:
-    """Square and multiply, which wraps as eager does where Pow would round or saturate."""
+    """Pow leaves overflow and negative exponents open. Squaring and multiplying wraps."""
     base, count = op.Cast(self, to=INT64), op.Cast(exponent, to=INT64)
     known = getattr(count, "array", None)
     if known is not None and not known.ndim and known > 0:
@@ -83,22 +84,26 @@ def power(self: Integer, exponent: Integer) -> Value:
     return op.CastLike(op.Where(is_fraction, 0, result), self)
 
 
-def _can_overflow(self: Tensor, dtype: torch.dtype | None) -> bool:
-    return self.dtype is torch.int64 or dtype not in (None, torch.int64)
+def _is_narrow(dtype: torch.dtype | None) -> bool:
+    return dtype in dtypes.INTEGERS and dtype.itemsize < torch.int64.itemsize
 
 
-@register(["aten::sum", "aten::sum.dim_IntList"], when=_can_overflow)
-def exact_sum(
-    self: Integer,
-    dim: Sequence[int] | None = None,
-    keepdim: bool = False,
-    *,
-    dtype: int | None = None,
+@register(
+    ["aten::sum", "aten::sum.dim_IntList", "aten::prod", "aten::prod.dim_int"], when=_is_narrow
+)
+@Decomposition
+def wrapping_reduction(self: IntegerTensor, *args: Any, aten_operator: Any, dtype: Any) -> Any:
+    """ONNX leaves a reduction's overflow open. The low bits of the int64 result are eager's."""
+    return aten_operator(self.long(), *args).to(dtype)
+
+
+def _is_a_count(self: Tensor, dtype: torch.dtype | None) -> bool:
+    return self.dtype is torch.bool and dtype in (None, torch.int64) and self.ndim > 0
+
+
+@register(["aten::sum", "aten::sum.dim_IntList"], when=_is_a_count)
+def count_true(
+    self: Exact, dim: Sequence[int] | None = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Value:
-    """Multiply by ones: ONNX Runtime's ReduceSum adds integers as float64."""
-    rank, total = len(self.shape), op.Cast(self, to=INT64)
-    axes = sorted({axis % rank for axis in dim or range(rank)}) if rank else []
-    for axis in reversed(axes):
-        total = moved_last(total, axis)
-        total = op.MatMul(total, op.Expand(1, size_of(total, -1)))
-    return op.CastLike(op.Unsqueeze(total, axes) if keepdim and axes else total, self)
+    """torchlib counts in int64, which takes twice the memory, and which many runtimes lack."""
+    return op.Cast(op.ReduceSum(op.Cast(self, to=INT32), dim or None, keepdims=keepdim), to=INT64)

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from dispatch.graph.assumptions import is_finite
 from dispatch.overloads.branching import is_large, mended_unless_finite
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float
-from dispatch.overloads.vocabulary import FLOAT, Value, count_of, is_finite, op
+from dispatch.overloads.vocabulary import FLOAT, Value, count_of, op
 
 _POOLS = ["aten::max_pool1d", "aten::max_pool2d", "aten::max_pool3d"]
 _POOLS_WITH_INDICES = ["aten::max_pool2d_with_indices", "aten::max_pool3d_with_indices"]

@@ -31,7 +31,9 @@ def _along(counts: Tensor, dim: int) -> Tensor:
 
 def _adaptive_bounds(x: Tensor, dim: int, count: int) -> tuple[Tensor, Tensor, int]:
     size, index = x.shape[dim], torch.arange(count, device=x.device)
-    return index * size // count, ((index + 1) * size + count - 1) // count, size // count + 2
+    # A dynamic count may be 0.
+    parts = torch.sym_max(count, 1)
+    return index * size // parts, ((index + 1) * size + parts - 1) // parts, size // parts + 2
 
 
 def _widened(x: Tensor) -> Tensor:

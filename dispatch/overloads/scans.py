@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
-from dispatch.overloads.bits import scaled
+from dispatch.graph.assumptions import is_finite
+from dispatch.overloads.bits import scaled, to_bits
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Exact, Float, Real
 from dispatch.overloads.vocabulary import (
@@ -23,7 +25,6 @@ from dispatch.overloads.vocabulary import (
     Value,
     has_sign_bit,
     in_full_precision,
-    is_finite,
     op,
     size_of,
 )
@@ -147,3 +148,16 @@ def logcumsumexp(self: Float, dim: int) -> Value:
 
     (sums,) = _by_doubling([op.Exp(self - peaks)], dim, step)
     return op.Log(sums) + peaks
+
+
+@register("aten::hash_tensor", when=lambda mode: mode == 0)
+def hash_tensor(self: Real, dim: Sequence[int] | None, *, keepdim: bool, mode: int) -> Value:
+    """torchlib has no function. The hash is the exclusive or of the bits, widened to 64."""
+    bits = to_bits(op.Cast(self, to=DOUBLE) if self.dtype.is_floating_point() else self)
+    axes = list(dim or range(len(self.shape))) if len(self.shape) else []
+    for axis in axes:
+        # With a zero in front, an empty axis has a last element too.
+        bits = op.Pad(bits, [1, 0], None, [axis])
+        (running,) = _by_doubling([bits], axis, lambda shift, x: [op.BitwiseXor(x, shift(x, 0))])
+        bits = op.Gather(running, [-1], axis=axis)
+    return op.Cast(bits if keepdim or not axes else op.Squeeze(bits, axes), to=ir.DataType.UINT64)

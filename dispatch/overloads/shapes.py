@@ -8,7 +8,16 @@ import torch
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import AnyTensor, AnyValue, Number, Size
-from dispatch.overloads.vocabulary import Tensor, Value, aten, is_static, moved_last, op, size_of
+from dispatch.overloads.vocabulary import (
+    Tensor,
+    Value,
+    aten,
+    by_torch,
+    is_static,
+    moved_last,
+    op,
+    size_of,
+)
 from dispatch.torch_internals import statically_known_true, sym_eq
 
 
@@ -115,40 +124,13 @@ def roll(self: AnyValue, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Va
     return self
 
 
-def _gathered_padding(x: Value, pad: Sequence[Value], mode: str) -> Value:
-    for place, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True)):
-        axis = -1 - place
-        size = op.Squeeze(size_of(x, axis))
-        index = op.Range(op.Neg(before), size + after, 1)
-        if mode == "replicate":
-            index = op.Clip(index, 0, size - 1)
-        else:
-            index = (size - 1) - op.Abs((size - 1) - op.Abs(index))
-        x = op.Gather(x, index, axis=axis)
-    return x
+def _has_dynamic_size(self: Tensor) -> bool:
+    return not is_static(*self.shape)
 
 
-def _crops(padding: Sequence[int]) -> bool:
-    return not all(statically_known_true(amount >= 0) for amount in padding)
-
-
-@register("aten::pad", when=lambda pad, mode: mode in ("reflect", "replicate") and _crops(pad))
-def pad_and_crop(self: AnyValue, pad: Sequence[Size], mode: str, value: Any = None) -> Value:
-    """Pad crops before it extends, and eager after."""
-    return _gathered_padding(self, pad, mode)
-
-
-@register(
-    ["aten::reflection_pad1d", "aten::reflection_pad2d", "aten::reflection_pad3d"], when=_crops
-)
-def reflect_and_crop(self: AnyValue, padding: Sequence[Size]) -> Value:
-    """Pad crops before it reflects, and eager after."""
-    return _gathered_padding(self, padding, "reflect")
-
-
-@register(
-    ["aten::replication_pad1d", "aten::replication_pad2d", "aten::replication_pad3d"], when=_crops
-)
-def replicate_and_crop(self: AnyValue, padding: Sequence[Size]) -> Value:
-    """Pad crops before it repeats the edge, and eager after."""
-    return _gathered_padding(self, padding, "replicate")
+@register("aten::pixel_shuffle", when=lambda self: self.ndim != 4 and _has_dynamic_size(self))
+@register("aten::pixel_unshuffle", when=_has_dynamic_size)
+@Decomposition
+def shuffle_pixels(self: AnyTensor, factor: int, *, aten_operator: Any) -> Any:
+    """torchlib leaves Reshape to work out a size, which it cannot where another is 0."""
+    return by_torch(aten_operator, self, factor)

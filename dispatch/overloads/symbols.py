@@ -9,13 +9,13 @@ from dispatch.overloads import elementary
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float, Real
 from dispatch.overloads.vocabulary import DOUBLE, INT64, Value, aten, op
+from dispatch.torch_internals import OpOverload
 
 _ERROR_CHECK = aten._linalg_check_errors.default
 _ROUNDINGS = {
     math.floor: op.Floor,
     math.ceil: op.Ceil,
     math.trunc: op.Identity,
-    torch.sym_int: op.Identity,
 }
 _FUNCTIONS = {
     torch._sym_sqrt: op.Sqrt,
@@ -80,6 +80,6 @@ def function_of_number(a: Real, *, aten_operator: Any) -> Value:
 
 
 @register("higher_order::with_effects", when=lambda token, effect, *_, **__: effect is _ERROR_CHECK)
-def skip_error_check(token: Any, *args: Any, **kwargs: Any) -> list[Value]:
+def skip_error_check(token: Any, effect: OpOverload, *args: Any, **kwargs: Any) -> list[Value]:
     """Like the assertions that torch removes, this only raises, which a model cannot."""
     return [token, None]

@@ -94,8 +94,3 @@ def count_of(x: Value, dims: Iterable[int]) -> Value:
 def by_torch(operator: Any, *args: Any, **kwargs: Any) -> Any:
     """Call torch's own decomposition of an operator, from a decomposition of ours."""
     return decomposition_of(operator)(*args, **kwargs)
-
-
-def is_finite() -> bool:
-    """Say whether the user has promised that no NaN or infinity arrives."""
-    return False

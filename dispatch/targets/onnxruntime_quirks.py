@@ -9,7 +9,40 @@ def _reduction(node: TypedNode) -> str:
     return reduction
 
 
+def _transform_length(node: TypedNode) -> object:
+    """Return the length that a DFT or STFT transforms, or None if it is not known."""
+    if node.op_type == "STFT":
+        return node.constant(3) or (node.shape(2) or [None])[0]
+    if any(node.inputs[1:2]):
+        return node.constant(1)
+    # The axis is an attribute before opset 20, and an input from then on.
+    axis = node.constant(2) if any(node.inputs[2:]) else node.attribute("axis")
+    if axis is None:
+        axis = 1 if node.opset < 20 else -2
+    shape = node.shape()
+    return shape and shape[axis]
+
+
+def _has_awkward_length(node: TypedNode) -> bool:
+    length = _transform_length(node)
+    # A node without shapes stands for its dtypes alone.
+    return bool(node.shapes) and (not isinstance(length, int) or length.bit_count() > 1)
+
+
 QUIRKS = [
+    Quirk(
+        "ReduceSum ReduceProd",
+        Effect.WRONG,
+        "ONNX Runtime computes {node} in float64, which rounds beyond 2**53 and does not wrap",
+        dtypes=["int64"],
+    ),
+    Quirk(
+        "DFT STFT",
+        Effect.WRONG,
+        "ONNX Runtime's {node} loses digits at a length that is not a power of two",
+        dtypes=["float32", "float16", "bfloat16"],
+        when=_has_awkward_length,
+    ),
     Quirk(
         "ScatterND ScatterElements",
         Effect.FAILS,

@@ -39,7 +39,7 @@ CASES = joined(
         ("slice_scatter", z, z[:1], 0, 1, 2),
         ("split_with_sizes", z, [1, 2]),
         ("squeeze", volume),
-        ("squeeze.dim", volume, 0),
+        ("squeeze.dim", volume, 1),
         ("prims::squeeze", volume, [0]),
         ("take", z, rows),
         ("unfold", z, 1, 2, 1),
@@ -84,7 +84,6 @@ CASES = joined(
             (lambda z: torch.fft.ifft2(z, norm="forward"), z),
             (lambda z: torch.fft.fftn(z, dim=()) + torch.fft.fft(z, norm="forward"), z),
         ],
-        "aten::stft": [(lambda x: torch.stft(x.flatten(), 6, return_complex=True), x)],
         "aten::_fft_c2r": [
             (lambda z: torch.fft.irfft2(z, (3, 7), norm="ortho"), z),
             (torch.fft.hfft, x[0], DYNAMIC),
@@ -93,3 +92,5 @@ CASES = joined(
     },
 )
 ONLY_RUN = {"aten::empty_like", "aten::new_empty", "aten::empty.memory_format"}
+# These only have fewer nodes, or are for other runtimes. tests/test_other_sizes.py needs `_fft_r2c`.
+RIGHT_WITHOUT = {"aten::_fft_r2c", "aten::_fft_c2c", "aten::_fft_c2r"}

@@ -50,6 +50,8 @@ CASES = joined(
         ("median nanmedian", odd),
         ("median", whole),
         ("mode", places),
+        ("hash_tensor", odd),
+        ("hash_tensor", big, [0], {"keepdim": True}),
         ("searchsorted.Tensor", x.sort().values, y),
         ("searchsorted.Tensor", ascending, x.round()),
         ("searchsorted.Scalar", ascending, 0.0),
@@ -79,11 +81,19 @@ CASES = joined(
             (lambda x: x.chunk(2, 1)[1].as_strided((5,), (2,), 1), x),
         ],
         "aten::roll": [
-            (lambda x: x[x[:, 0] > 99].roll(7, 0), x),
             (lambda x: x.roll((-7, x.shape[0]), (0, 1)).roll(5), x, DYNAMIC),
         ],
         "aten::split.Tensor": [(lambda x: x.chunk(2, 0), x, DYNAMIC)],
-        "aten::pad": [(lambda x: functional.pad(x, (-6, 3), "reflect"), cube[0])],
+        "aten::pad": [
+            (lambda x: functional.pad(x, (-6, 3), "reflect"), cube[0]),
+            (lambda x: functional.pad(x, (-2, 3, 1, 0), "circular"), cube[0]),
+        ],
+        "aten::pixel_shuffle": [
+            (lambda x: functional.pixel_shuffle(x.T[..., None], 2), x, DYNAMIC)
+        ],
+        "aten::pixel_unshuffle": [
+            (lambda x: functional.pixel_unshuffle(x, 2), cube[..., :4, :6], DYNAMIC)
+        ],
     },
 )
 REFUSALS = {
@@ -93,6 +103,13 @@ REFUSALS = {
         x[0, ::2],
     )
 }
-STATIC_ONLY = {"aten::as_strided_scatter"}
 # Later versions of torch get `take` and `bucketize` right. `unbind` only has fewer nodes.
-RIGHT_WITHOUT = {"aten::take", "aten::bucketize.Tensor", "aten::unbind.int"}
+# `roll` fails only at the size 0, which tests/test_other_sizes.py tries.
+RIGHT_WITHOUT = {
+    "aten::roll",
+    "aten::pixel_shuffle",
+    "aten::pixel_unshuffle",
+    "aten::take",
+    "aten::bucketize.Tensor",
+    "aten::unbind.int",
+}

@@ -139,8 +139,6 @@ CASES = joined(
         "math::floor": sized(lambda n: math.floor(n * 16777217.5)),
         "math::ceil": sized(lambda n: math.ceil(n * 16777217.5)),
         "math::trunc": sized(lambda n: math.trunc(n * -16777217.5)),
-        "torch::sym_int": [
-(lambda x: x + torch.sym_int(x.shape[0] * -16777217.5), wide, DYNAMIC | {"strict": True})],
         "torch::sym_float": sized(lambda n: n * 0.1),
         **{f"torch::_sym_{name}": function_of_size(name) for name in FUNCTIONS_OF_SIZES},
     },

@@ -1,0 +1,138 @@
+"""Substitutes for torch functions that read a tensor's values in C++, or have no fake kernel.
+
+torch.export cannot capture them. Checks that would only raise are left out: a model cannot raise.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dispatch.overloads import histograms
+from dispatch.overloads.vocabulary import is_static
+
+
+def _equal(input: Tensor, other: Tensor) -> Any:
+    return input.shape == other.shape and (input == other).all().item()
+
+
+def _allclose(input: Tensor, other: Tensor, *args: Any, **kwargs: Any) -> Any:
+    return torch.isclose(input, other, *args, **kwargs).all().item()
+
+
+def _cov(
+    input: Tensor,
+    *,
+    correction: int = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Tensor:
+    rows = input if input.ndim == 2 else input.reshape(1, -1)
+    weights = rows.new_ones(rows.shape[1], dtype=torch.int64) if fweights is None else fweights
+    if aweights is not None:
+        weights = weights * aweights
+    total = weights.sum()
+    centred = rows - (rows * weights).sum(1, keepdim=True) / total
+    lost = correction if aweights is None else correction * (weights * aweights).sum() / total
+    matrix = centred @ (centred * weights).mT.conj() / (total - lost).clamp_min(0)
+    return matrix.reshape(()) if rows.shape[0] == 1 else matrix
+
+
+def _corrcoef(input: Tensor) -> Tensor:
+    matrix = _cov(input)
+    if not matrix.ndim:
+        return matrix / matrix
+    deviations = matrix.diagonal().sqrt()
+    return (matrix / deviations[:, None] / deviations).clamp(-1, 1)
+
+
+def _combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    if not r:
+        return input.new_empty(0)
+    index = torch.arange(input.shape[0], device=input.device)
+    ascends = index[:, None] <= index if with_replacement else index[:, None] < index
+    is_chosen = torch.ones_like(index, dtype=torch.bool)
+    for _ in range(r - 1):
+        is_chosen = is_chosen[..., None] & ascends
+    if is_static(input.shape[0]):
+        count = math.comb(max(input.shape[0] + (r - 1) * with_replacement, 0), r)
+        return input[is_chosen.nonzero_static(size=count)]
+    return input[is_chosen.nonzero()]
+
+
+def _gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    if not isinstance(var, Tensor):
+        var = torch.full_like(input, var)
+    var = (var if var.ndim == input.ndim else var.unsqueeze(-1)).clamp_min(eps)
+    losses = (var.log() + (input - target) ** 2 / var) / 2
+    if full:
+        losses = losses + math.log(2 * math.pi) / 2
+    return {"none": losses.clone, "mean": losses.mean, "sum": losses.sum}[reduction]()
+
+
+def _histogram(
+    input: Tensor, bins: Any = 100, *, range: Any = None, weight: Any = None, density: bool = False
+) -> Any:
+    options = {"weight": weight, "density": density}
+    if isinstance(bins, Tensor):
+        return torch.return_types.histogram(  # type: ignore[attr-defined]
+            histograms.histogram_between_edges(input, bins, **options)
+        )
+    return torch.return_types.histogram(  # type: ignore[attr-defined]
+        histograms.histogram(input, bins, range=range, **options)
+    )
+
+
+def _histogramdd(
+    input: Tensor, bins: Any, range: Any = None, weight: Any = None, density: bool = False
+) -> Any:
+    edges = list(bins) if isinstance(bins, Sequence) else [bins] * input.shape[-1]
+    if not isinstance(edges[0], Tensor):
+        edges = histograms.edges_of_grid(input, edges, range=range)
+    counts = histograms.histogram_between_planes(input, edges, weight=weight, density=density)
+    edges = tuple(edge.clone() for edge in edges)  # type: ignore[assignment]
+    return torch.return_types.histogramdd((counts, edges))  # type: ignore[attr-defined]
+
+
+def _squeezing(squeeze: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """torch's fake kernel keeps every dynamic axis, even where the example loses it."""
+
+    def substitute(input: Tensor, *dims: Any, **kwargs: Any) -> Tensor:
+        named = dims or tuple(kwargs.values()) or range(input.ndim)
+        for dim in named[0] if named and isinstance(named[0], Sequence) else named:
+            size: Any = input.shape[dim] if input.ndim else 1
+            if not is_static(size) and size.node.hint == 1:
+                # Asking records the answer as a condition of the program.
+                bool(size == 1)
+        return squeeze(input, *dims, **kwargs)
+
+    return substitute
+
+
+_FUNCTIONS_AND_METHODS: dict[str, Callable[..., Any]] = {
+    "equal": _equal,
+    "allclose": _allclose,
+    "cov": _cov,
+    "corrcoef": _corrcoef,
+    "histogram": _histogram,
+}
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    torch.combinations: _combinations,
+    torch.histogramdd: _histogramdd,
+    torch.nn.functional.gaussian_nll_loss: _gaussian_nll_loss,
+    **{item: _squeezing(item) for item in (torch.squeeze, torch.squeeze_copy, Tensor.squeeze)},
+    **{
+        getattr(owner, name): substitute
+        for owner in (torch, Tensor)
+        for name, substitute in _FUNCTIONS_AND_METHODS.items()
+    },
+}

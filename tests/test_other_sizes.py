@@ -1,0 +1,88 @@
+"""Translations hold at other sizes than the example's, and examples of size 0 or 1 fix nothing."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import dispatch
+from tests.helpers import codes, difference, export_right, op_types
+
+AUTO = torch.export.Dim.AUTO
+
+
+def dynamic(function, shape, axes=None):
+    shapes = [dict.fromkeys(axes or range(len(shape)), AUTO)]
+    return export_right(function, torch.randn(shape), dynamic_shapes=shapes)
+
+
+def there_and_back(x):
+    return torch.fft.irfft2(torch.fft.rfft2(x) * 2, s=x.shape[-2:])
+
+
+# Each function has the example's shape, and then others.
+RESIZED = {
+    "irfft2": (there_and_back, (2, 8, 8), (2, 7, 9), (1, 4, 5)),
+    "cumprod": (lambda x: x.cumprod(1), (3, 4), (0, 4), (3, 0), (1, 9)),
+    "scans": (lambda x: (*x.cummax(1), x.logcumsumexp(1)), (3, 4), (0, 4), (3, 0), (2, 1), (1, 9)),
+    "roll": (lambda x: (x.roll(7, 0), x.roll(-2)), (3, 4), (0, 4), (5, 1)),
+    "circular": (lambda x: functional.pad(x, (2, 1), "circular"), (2, 3, 4), (0, 3, 2)),
+    "unshuffle": (lambda x: functional.pixel_unshuffle(x, 2), (2, 3, 4, 4), (0, 3, 6, 2)),
+    "distances": (lambda x: (torch.cdist(x, x, 1), torch.pdist(x)), (3, 4), (1, 2), (150, 9)),
+    "einsum": (lambda x: torch.einsum("...i->i", x), (2, 3, 4), (1, 5, 2)),
+    "histogram": (lambda x: tuple(torch.histogram(x, 3)), (3, 4), (5, 7)),
+    "empty example": (lambda x: x.flip(1).cos(), (2, 0, 3), (4, 5, 6)),
+}
+
+
+@pytest.mark.parametrize("name", RESIZED)
+def test_one_model_serves_other_sizes(name):
+    function, example, *others = RESIZED[name]
+    program = dynamic(function, example)
+    for shape in others:
+        assert difference(program, function, [torch.randn(shape)]) is None, shape
+
+
+def test_an_encoder_captured_with_a_batch_of_one_serves_any_batch():
+    layer = nn.TransformerEncoderLayer(8, 2, 16)
+    encoder = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False).eval()
+    program = dynamic(encoder, (5, 1, 8), (0, 1))
+    assert difference(program, encoder, [torch.randn(6, 3, 8)]) is None
+    assert not codes(program)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + 1 if x.shape[0] == 1 else x - 1,
+        lambda x: x * (2 if x.shape[0] == 1 else 3),
+        lambda x: x.squeeze(0) * 2,
+        lambda x: x.squeeze(),
+    ],
+)
+def test_what_the_model_does_only_at_size_one_is_kept(function):
+    program = dispatch.export(function, (torch.ones(1, 3),), dynamic_shapes=[{0: AUTO}])
+    assert difference(program, function, [torch.randn(1, 3)]) is None
+
+
+def test_pieces_need_no_sequence():
+    def pieces(x):
+        return *x.split(2, 1), *x.chunk(2, 1), *x.unbind(1), *x.tensor_split(2), *x.split([1, 4], 1)
+
+    program = dynamic(pieces, (4, 5), [0])
+    assert not [name for name in op_types(program) if "Sequence" in name]
+
+
+COMPOSITES = {
+    "equal": lambda x: (x.equal(x * 1), torch.equal(x, -x), x.equal(x[0]), x.allclose(x + 1e-9)),
+    "cov": lambda x: (x.cov(), x[0].cov(), x.cov(correction=0, aweights=x[0].abs())),
+    "corrcoef": torch.corrcoef,
+    "combinations": lambda x: (torch.combinations(x[0], 3), torch.combinations(x[0], 2, True)),
+    "gaussian": lambda x: functional.gaussian_nll_loss(x, x * 2, x[:, 0].abs(), full=True),
+    "histogramdd": lambda x: torch.histogramdd(x.T, 2, density=True),
+}
+
+
+@pytest.mark.parametrize("function", COMPOSITES.values(), ids=COMPOSITES)
+def test_a_function_that_reads_values_is_captured(function):
+    export_right(lambda x: function(x), torch.randn(3, 4))
