@@ -18,7 +18,7 @@ BY_NAME = {
     item.name: item
     for name in REGISTRY.operators()[::-1]
     for item in REGISTRY.overloads(name)
-    if operators.identify(name).slots is not None
+    if any("Tensor" in slot.type for slot in operators.identify(name).slots or ())
 }
 
 

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 import dispatch
-from tests.helpers import codes, difference, export_right, op_types
+from tests.helpers import codes, difference, export_right, load, op_types
 
 AUTO = torch.export.Dim.AUTO
 
@@ -27,7 +27,7 @@ RESIZED = {
     "scans": (lambda x: (*x.cummax(1), x.logcumsumexp(1)), (3, 4), (0, 4), (3, 0), (2, 1), (1, 9)),
     "roll": (lambda x: (x.roll(7, 0), x.roll(-2)), (3, 4), (0, 4), (5, 1)),
     "circular": (lambda x: functional.pad(x, (2, 1), "circular"), (2, 3, 4), (0, 3, 2)),
-    "unshuffle": (lambda x: functional.pixel_unshuffle(x, 2), (2, 3, 4, 4), (0, 3, 6, 2)),
+    "unshuffle": (lambda x: functional.pixel_unshuffle(x, 2), (2, 3, 4, 4), (1, 3, 6, 2)),
     "distances": (lambda x: (torch.cdist(x, x, 1), torch.pdist(x)), (3, 4), (1, 2), (150, 9)),
     "einsum": (lambda x: torch.einsum("...i->i", x), (2, 3, 4), (1, 5, 2)),
     "histogram": (lambda x: tuple(torch.histogram(x, 3)), (3, 4), (5, 7)),
@@ -86,3 +86,9 @@ COMPOSITES = {
 @pytest.mark.parametrize("function", COMPOSITES.values(), ids=COMPOSITES)
 def test_a_function_that_reads_values_is_captured(function):
     export_right(lambda x: function(x), torch.randn(3, 4))
+
+
+def test_an_empty_batch_of_pixels_is_unshuffled():
+    """Eager hands an empty tensor back as it is, although its own fake kernel does not."""
+    program = dynamic(lambda x: functional.pixel_unshuffle(x, 2), (2, 3, 4, 4))
+    assert load(program)(torch.ones(0, 3, 6, 2))[0].shape == (0, 12, 3, 1)

@@ -18,6 +18,7 @@ from dispatch.diagnostics.rules import Rule
 from dispatch.exporting import (
     caches,
     capture_failures,
+    composites,
     flex_attention,
     recurrent_shapes,
     sparse,
@@ -62,7 +63,8 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
 
     with _watched(module):
         result = attempt(in_python)
-        if result.exported_program is None or sparse.occurs_in(result.exported_program):
+        program = result.exported_program
+        if program is None or sparse.occurs_in(program) or composites.squeezes_wrongly(program):
             # Substitutes see every call, which a model that needs none should not pay for.
             with substitutes.applied(module):
                 result = attempt(in_python)

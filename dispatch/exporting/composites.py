@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.export import ExportedProgram
 
 from dispatch.overloads import histograms
-from dispatch.overloads.vocabulary import is_static
+from dispatch.overloads.vocabulary import aten, in_the_example, is_static
 
 
 def _equal(input: Tensor, other: Tensor) -> Any:
@@ -108,14 +109,27 @@ def _squeezing(squeeze: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def substitute(input: Tensor, *dims: Any, **kwargs: Any) -> Tensor:
         named = dims or tuple(kwargs.values()) or range(input.ndim)
-        for dim in named[0] if named and isinstance(named[0], Sequence) else named:
-            size: Any = input.shape[dim] if input.ndim else 1
-            if not is_static(size) and size.node.hint == 1:
-                # Asking records the answer as a condition of the program.
-                bool(size == 1)
+        listed = named[0] if named and isinstance(named[0], Sequence) else named
+        sizes: list[Any] = list(input.shape)
+        chosen = {dim % input.ndim for dim in listed if input.ndim}
+        lost = {dim for dim in chosen if in_the_example(sizes[dim]) == 1}
+        # Comparing a dynamic size records the answer as a condition of the program.
+        dynamic = [sizes[dim] for dim in lost if not is_static(sizes[dim])]
+        if dynamic and all(size == 1 for size in dynamic):
+            return input.reshape([size for dim, size in enumerate(sizes) if dim not in lost])
         return squeeze(input, *dims, **kwargs)
 
     return substitute
+
+
+def squeezes_wrongly(program: ExportedProgram) -> bool:
+    """Say whether a squeeze may have kept a dynamic axis that has the size 1 in the example."""
+    return bool(program.range_constraints) and any(
+        not is_static(size) and in_the_example(size) == 1
+        for node in program.graph.nodes
+        if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_copy)
+        for size in node.meta["val"].shape
+    )
 
 
 _FUNCTIONS_AND_METHODS: dict[str, Callable[..., Any]] = {

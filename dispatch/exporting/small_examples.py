@@ -39,8 +39,10 @@ def capture_for_all_sizes(capture: Capture, arguments: Any, shapes: Any) -> Expo
         program = capture(arguments, shapes)
     except DispatchError:
         if empty:
+            # A capture that fails leaves its marks of dynamic sizes on the tensors.
+            unmarked = pytree.tree_map_only(torch.Tensor, torch.detach, arguments)
             with contextlib.suppress(DispatchError):
-                if grown := _grown(capture, arguments, shapes, empty, capture(arguments, None)):
+                if grown := _grown(capture, unmarked, shapes, empty, capture(unmarked, None)):
                     return grown
         raise
     examples = _inputs(program)

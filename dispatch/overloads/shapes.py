@@ -12,7 +12,8 @@ from dispatch.overloads.vocabulary import (
     Tensor,
     Value,
     aten,
-    by_torch,
+    count_of,
+    in_the_example,
     is_static,
     moved_last,
     op,
@@ -86,15 +87,11 @@ def split_with_sizes(self: AnyValue, split_sizes: Sequence[Size], dim: int = 0) 
     return op.Split(self, split_sizes, axis=dim) if len(split_sizes) > 1 else [self]
 
 
-def _in_the_example(size: Any) -> Any:
-    return size if is_static(size) else size.node.hint
-
-
 @register(["aten::split.Tensor", "aten::unsafe_split.Tensor"])
 @Decomposition
 def split(self: AnyTensor, split_size: int, dim: int = 0) -> Any:
     """torchlib makes an ONNX sequence, although capture has fixed the number of pieces."""
-    length, step = _in_the_example(self.shape[dim]), _in_the_example(split_size)
+    length, step = in_the_example(self.shape[dim]), in_the_example(split_size)
     if length is None or step is None:
         whole = len(aten.split.Tensor(self, split_size, dim)) - 1
     else:
@@ -107,7 +104,7 @@ def split(self: AnyTensor, split_size: int, dim: int = 0) -> Any:
 @Decomposition
 def unbind(self: AnyTensor, dim: int = 0) -> list[Tensor]:
     """torchlib makes two nodes for each piece, or an ONNX sequence."""
-    return [self.select(dim, index) for index in range(_in_the_example(self.shape[dim]))]
+    return [self.select(dim, index) for index in range(in_the_example(self.shape[dim]))]
 
 
 @register("aten::roll", when=lambda self, shifts: not is_static(*self.shape, *shifts))
@@ -128,9 +125,27 @@ def _has_dynamic_size(self: Tensor) -> bool:
     return not is_static(*self.shape)
 
 
+def _regrouped(x: Value, split: list[Any], order: list[int], joined: list[Any]) -> Value:
+    """Split the last three dimensions into five, reorder those, and join them into three."""
+    batch, leading = op.Shape(x, end=-3), count_of(x, range(len(x.shape) - 3))
+    x = op.Reshape(x, op.Concat(leading, *split, axis=0), allowzero=True)
+    x = op.Transpose(x, perm=[0, *(1 + axis for axis in order)])
+    return op.Reshape(x, op.Concat(batch, *joined, axis=0), allowzero=True)
+
+
 @register("aten::pixel_shuffle", when=lambda self: self.ndim != 4 and _has_dynamic_size(self))
-@register("aten::pixel_unshuffle", when=_has_dynamic_size)
-@Decomposition
-def shuffle_pixels(self: AnyTensor, factor: int, *, aten_operator: Any) -> Any:
+def pixel_shuffle(self: AnyValue, upscale_factor: int) -> Value:
     """torchlib leaves Reshape to work out a size, which it cannot where another is 0."""
-    return by_torch(aten_operator, self, factor)
+    factor, height, width = [upscale_factor], size_of(self, -2), size_of(self, -1)
+    channels = op.Div(size_of(self, -3), upscale_factor**2)
+    split = [channels, factor, factor, height, width]
+    return _regrouped(self, split, [0, 3, 1, 4, 2], [channels, height * factor, width * factor])
+
+
+@register("aten::pixel_unshuffle", when=_has_dynamic_size)
+def pixel_unshuffle(self: AnyValue, downscale_factor: int) -> Value:
+    """torchlib leaves Reshape to work out a size, which it cannot where another is 0."""
+    factor, channels = [downscale_factor], size_of(self, -3)
+    height, width = (op.Div(size_of(self, dim), factor) for dim in (-2, -1))
+    split = [channels, height, factor, width, factor]
+    return _regrouped(self, split, [0, 2, 4, 1, 3], [channels * factor * factor, height, width])

@@ -72,6 +72,11 @@ def is_static(*sizes: Any) -> bool:
     return all(type(size) is int for size in sizes)
 
 
+def in_the_example(size: Any) -> Any:
+    """Return a size's value at capture, or None if it depends on the data."""
+    return size if is_static(size) else size.node.hint
+
+
 def as_tensor(value: Any, like: Tensor) -> Tensor:
     """Return a number as a tensor in another's dtype."""
     if isinstance(value, Tensor):

@@ -92,5 +92,5 @@ CASES = joined(
     },
 )
 ONLY_RUN = {"aten::empty_like", "aten::new_empty", "aten::empty.memory_format"}
-# These only have fewer nodes, or are for other runtimes. tests/test_other_sizes.py needs `_fft_r2c`.
+# The built-in functions fail only at other sizes, or on other runtimes.
 RIGHT_WITHOUT = {"aten::_fft_r2c", "aten::_fft_c2c", "aten::_fft_c2r"}
