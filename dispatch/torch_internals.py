@@ -10,6 +10,7 @@ import operator
 import pkgutil
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -27,6 +28,9 @@ _PATHS = {
     "OpOverload": "torch._ops:OpOverload",
     "OpOverloadPacket": "torch._ops:OpOverloadPacket",
     "decompositions": "torch._decomp:decomposition_table",
+    "grouped_mm": "torch:_grouped_mm",
+    "pack_sequence": "torch:_pack_padded_sequence",
+    "pad_sequence": "torch:_pad_packed_sequence",
     "pytree": "torch.utils:_pytree",
     # Tracing with fake tensors.
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
@@ -61,10 +65,6 @@ _PATHS = {
     "translate": f"{_EXPORTER}._core:_exported_program_to_onnx_program",
     "while_exporting": f"{_EXPORTER}._flags:set_onnx_exporting_flag",
 }
-# Where later releases keep what they have moved.
-_MOVED = {
-    "dynamic_recurrence": f"{_EXPORTER}._capture_strategies:patch_dynamic_shape_rnn_decompositions",
-}
 _INSTALL_TESTED = f"install a tested release of torch: {' or '.join(TESTED_TORCH)}"
 
 _module = functools.cache(pkgutil.resolve_name)
@@ -82,9 +82,6 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(_module(module), attribute)
     except (ImportError, AttributeError) as error:
-        if name in _MOVED:
-            with contextlib.suppress(ImportError, AttributeError):
-                return pkgutil.resolve_name(_MOVED[name])
         headline = f"torch {torch.__version__} has no {module}.{attribute}"
         diagnostic = Diagnostic(rules.UNSUPPORTED_TORCH, headline, help=_INSTALL_TESTED)
         raise DispatchError([diagnostic]) from error
@@ -147,3 +144,32 @@ def is_decided(environment: Any, condition: Any) -> bool:
     """Say whether what is known about the sizes settles a condition on them."""
     axioms = environment.get_axioms()
     return environment._maybe_evaluate_static(condition, axioms=axioms) is not None
+
+
+def call_kernel(overload: Any, *args: Any, **kwargs: Any) -> Any:
+    """Run an operator's kernel for every device, so that a tracer sees the operators inside."""
+    with __getattr__("without_torch_function")():
+        return overload._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+
+
+def forget_kernels(overload: Any) -> None:
+    """Make torch choose an operator's kernel again."""
+    overload._dispatch_cache.clear()
+
+
+def without_recurrent_loops() -> Any:
+    """Keep torch's exporter from tracing a whole loop to learn a recurrent layer's shapes."""
+    names = [f"register_{kind}_while_loop_decomposition" for kind in ("lstm", "gru")]
+    idle: dict[str, Any] = dict.fromkeys(names, contextlib.nullcontext)
+    return mock.patch.multiple("torch.export._patches", create=True, **idle)
+
+
+def watching_replacements(environment: Any, watch: Callable[[Any], None]) -> Any:
+    """While this is active, `watch` is given each expression that takes a symbol's place."""
+    replace = environment._set_replacement
+
+    def watched(symbol: Any, expression: Any, *args: Any, **kwargs: Any) -> None:
+        watch(expression)
+        replace(symbol, expression, *args, **kwargs)
+
+    return mock.patch.object(environment, "_set_replacement", watched)

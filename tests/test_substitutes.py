@@ -136,6 +136,10 @@ def leaves_torch(x):
     return x * zlib.crc32(x.numpy())
 
 
+def counts(x):
+    return sum(range(len(x))) * x
+
+
 def fixes_size(x):
     return x + torch.ones(3)
 
@@ -146,6 +150,8 @@ def fixes_size(x):
         (branches, None, "x.sum() > 0", "torch.cond"),
         (repeats, None, "[x] * int", "torch.while_loop"),
         (leaves_torch, None, "x.numpy()", "custom_op"),
+        (fixes_size, ({0: "n"},), "torch.ones(3)", "leave that axis out"),
+        (counts, ({0: "n"},), "range(len(x))", "leave that axis out"),
         (fixes_size, (None, None), "def fixes_size", "one entry for each argument"),
     ],
 )

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import textwrap
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from dispatch.diagnostics.rules import Rule
 from dispatch.exporting import (
     caches,
     capture_failures,
-    composites,
+    fake_kernels,
     flex_attention,
     recurrent_shapes,
     sparse,
@@ -30,6 +30,7 @@ from dispatch.torch_internals import get_proxy_mode, pytree
 Model = torch.nn.Module | ExportedProgram | Callable[..., Any]
 
 _NOTES = 5
+_ADVERTISEMENT = "The error above occurred when calling torch.export.export."
 
 
 def as_module(model: Callable[..., Any]) -> torch.nn.Module:
@@ -54,6 +55,7 @@ def as_module(model: Callable[..., Any]) -> torch.nn.Module:
 def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> ExportedProgram:
     """Capture a module. Raises a DispatchError that has torch's exception as its cause."""
     args, kwargs = _unshared((args, kwargs))
+    fake_kernels.register()
     in_python, *others = torch_internals.capture_strategies
 
     def attempt(strategy: Any) -> Any:
@@ -61,10 +63,10 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
         with recurrent_shapes.from_formulas():
             return run(module, args, kwargs, shapes)
 
-    with _watched(module):
+    with _watched(module) as fixed_sizes:
         result = attempt(in_python)
         program = result.exported_program
-        if program is None or sparse.occurs_in(program) or composites.squeezes_wrongly(program):
+        if program is None or substitutes.are_needed(program):
             # Substitutes see every call, which a model that needs none should not pay for.
             with substitutes.applied(module):
                 result = attempt(in_python)
@@ -76,7 +78,8 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
         return flex_attention.spelled_out(result.exported_program)
     error = error or NotImplementedError("ONNX has no operators for a sparse tensor")
     headline = "torch.export cannot capture the model"
-    raise failure(rules.CAPTURE_FAILED, headline, error, _written(module)) from error
+    fixing = fixed_sizes.frames(error)
+    raise failure(rules.CAPTURE_FAILED, headline, error, _written(module), fixing) from error
 
 
 def _written(module: torch.nn.Module) -> Any:
@@ -96,19 +99,28 @@ def _unshared(arguments: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, unshare, arguments)
 
 
-def failure(rule: Rule, headline: str, error: BaseException, function: Any = None) -> DispatchError:
-    """Report an exception of torch's, at the innermost line of the user's in its traceback."""
-    lines = filter(str.strip, f"{type(error).__name__}: {error}".splitlines())
+def failure(
+    rule: Rule,
+    headline: str,
+    error: BaseException,
+    function: Any = None,
+    causes: Sequence[traceback.FrameSummary] = (),
+) -> DispatchError:
+    """Report an exception of torch's, at the user's innermost line in its traceback or `causes`."""
+    frames = [*traceback.extract_tb(error.__traceback__), *causes]
+    text = f"{type(error).__name__}: {error}".partition(_ADVERTISEMENT)[0]
+    lines = filter(str.strip, text.splitlines())
     notes = [piece for line in lines for piece in textwrap.wrap(line, 200)][:_NOTES]
-    notes += capture_failures.installed_line(error)
-    location = capture_failures.location_of(error, function)
+    notes += capture_failures.installed_line(frames)
+    location = capture_failures.location_of(frames, function)
     way = capture_failures.way_out(error) if rule is rules.CAPTURE_FAILED else ""
     return DispatchError([Diagnostic(rule, headline, None, (), location, tuple(notes), way)])
 
 
 @contextlib.contextmanager
-def _watched(module: torch.nn.Module) -> Iterator[None]:
-    """Hook into the module's call, while torch runs it as Python."""
+def _watched(module: torch.nn.Module) -> Iterator[capture_failures.FixedSizes]:
+    """Hook into the module's call while torch runs it as Python."""
+    fixed_sizes = capture_failures.FixedSizes()
 
     def flatten_caches(module: Any, args: Any, result: Any) -> Any:
         return caches.with_tensor_results(result)
@@ -117,12 +129,16 @@ def _watched(module: torch.nn.Module) -> Iterator[None]:
         # torch records only frames called `forward`, which would blame a helper's caller.
         if (mode := get_proxy_mode()) is not None:
             torch_internals.set_frame_filter(mode.tracer, _frames_of_model)
+            environment = torch_internals.detect_fake_mode().shape_env
+            stack.enter_context(
+                torch_internals.watching_replacements(environment, fixed_sizes.note)
+            )
 
     with contextlib.ExitStack() as stack:
         if not isinstance(module, torch.jit.ScriptModule):
             stack.enter_context(module.register_forward_pre_hook(adjust_tracer))
             stack.enter_context(module.register_forward_hook(flatten_caches))
-        yield
+        yield fixed_sizes
 
 
 def _frames_of_model(stack: traceback.StackSummary) -> traceback.StackSummary:

@@ -1,22 +1,23 @@
 """What to tell the user about an exception of torch's: which line, and which way out."""
 
 import inspect
+import itertools
 import os
 import re
 import site
 import sysconfig
 import traceback
+from collections.abc import Sequence
+from traceback import FrameSummary
 from typing import Any
 
 from dispatch.diagnostics.record import Location
 from dispatch.matching import locations
 
-_INSTALLED = (
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    sysconfig.get_path("stdlib"),
-    sysconfig.get_path("scripts"),
-)
+_PACKAGES = (*site.getsitepackages(), site.getusersitepackages())
+_INSTALLED = (*_PACKAGES, sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
+_HELPERS = (None, "sympy", "mpmath", "numpy", "beartype", "typing_extensions.py")
+_FIXED_SIZE = r"(?:inferred a static shape of |specialized it to be a constant \()(\d+)"
 
 # The first pattern that occurs in the exception's type or message decides.
 _WAYS_OUT = {
@@ -33,7 +34,11 @@ _WAYS_OUT = {
         "Python branches on a tensor's value here: use torch.cond or torch.where, or, if the "
         "condition always holds, state it with torch._check"
     ),
-    r"Constraints violated|specialized it to be|ConstraintViolation": (
+    _FIXED_SIZE: (
+        "a dynamic size is used as a Python int here, or must equal a fixed one: leave that axis "
+        "out of dynamic_shapes, or write a loop over it with torch.while_loop"
+    ),
+    r"Constraints violated|ConstraintViolation|conflicts between user-specified": (
         "the model does not allow every size that dynamic_shapes asks for: narrow that Dim as the "
         "note suggests, or use torch.export.Dim.AUTO"
     ),
@@ -68,28 +73,44 @@ def way_out(error: BaseException) -> str:
     return next((way for sign, way in _WAYS_OUT.items() if re.search(sign, text)), _OTHERWISE)
 
 
-def location_of(error: BaseException, function: Any) -> Location:
+class FixedSizes:
+    """Where sizes became fixed. torch complains of that only after the model has returned."""
+
+    def __init__(self) -> None:
+        self._stacks: dict[str, list[FrameSummary]] = {}
+
+    def note(self, size: Any) -> None:
+        """Remember the stack, if a symbol has just become a number."""
+        if size.is_number and str(size) not in self._stacks:
+            self._stacks[str(size)] = traceback.extract_stack()
+
+    def frames(self, error: BaseException) -> list[FrameSummary]:
+        """Return the model's frames at the moment that an error is about."""
+        found = re.search(_FIXED_SIZE, str(error))
+        stack = self._stacks.get(found[1], []) if found else []
+        return list(itertools.dropwhile(lambda frame: frame.name != "forward", stack))
+
+
+def location_of(frames: Sequence[FrameSummary], function: Any) -> Location:
     """Return the user's own line: where it failed, else where the model starts or is exported."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_stack()]
     if code := getattr(inspect.unwrap(function), "__code__", None):
         places.append((code.co_filename, code.co_firstlineno))
-    places += [(frame.filename, frame.lineno) for frame in _frames(error)]
+    places += [(frame.filename, frame.lineno) for frame in frames]
     own = [(file, line or 0) for file, line in places if _is_own(file)]
     return locations.locate(*own[-1]) if own else Location()
 
 
-def installed_line(error: BaseException) -> list[str]:
+def installed_line(frames: Sequence[FrameSummary]) -> list[str]:
     """Return a note on where an installed model failed, if one did."""
-    frames = [frame for frame in _frames(error) if not _is_own(frame.filename)]
-    # The model's package says more than those of torch's helpers, such as sympy.
-    packages = {_package(frame.filename) for frame in frames if frame.name == "forward"}
-    inside = [frame for frame in frames if _package(frame.filename) in packages]
-    return [f"raised at {item.filename}:{item.lineno}: {item.line}" for item in inside[-1:]]
-
-
-def _frames(error: BaseException) -> list[traceback.FrameSummary]:
-    frames = traceback.extract_tb(error.__traceback__)
-    return [frame for frame in frames if locations.is_users_file(frame.filename)]
+    installed = [
+        frame
+        for frame in frames
+        if locations.is_users_file(frame.filename) and not _is_own(frame.filename)
+    ]
+    # The model's package says more than those that torch calls, such as sympy.
+    inside = [frame for frame in installed if _package(frame.filename) not in _HELPERS]
+    return [f"at {item.filename}:{item.lineno}: {item.line}" for item in inside[-1:]]
 
 
 def _is_own(file: str) -> bool:
@@ -97,6 +118,6 @@ def _is_own(file: str) -> bool:
     return locations.is_users_file(file) and not is_generated and not file.startswith(_INSTALLED)
 
 
-def _package(file: str) -> str:
-    root = next((folder for folder in _INSTALLED if file.startswith(folder)), "")
-    return file.removeprefix(root).lstrip(os.sep).partition(os.sep)[0]
+def _package(file: str) -> str | None:
+    root = next((folder for folder in _PACKAGES if file.startswith(folder)), None)
+    return root and file.removeprefix(root).lstrip(os.sep).partition(os.sep)[0]

@@ -5,6 +5,7 @@ To learn the shapes of the results, torch runs the layer's decomposition: a Pyth
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -21,14 +22,18 @@ def from_formulas() -> Iterator[None]:
     """While this is active, a recurrent operator's fake results come from a formula."""
     table = torch_internals.decompositions
     with contextlib.ExitStack() as stack:
+        stack.enter_context(torch_internals.without_recurrent_loops())
+        stack.enter_context(warnings.catch_warnings())
+        # A layer keeps a list of its own parameters, which torch.export takes for new state.
+        warnings.filterwarnings("ignore", r"The tensor attributes? (\S+\._flat_weights\S+ )+w")
         for kind in _KINDS:
             packet = getattr(torch.ops.aten, kind)
             for overload, formula in [(packet.input, _padded), (packet.data, _packed)]:
                 original = table[overload]
                 kernel = functools.partial(_kernel, formula, original)
                 # torch remembers the kernel that it chose, for the life of the process.
-                overload._dispatch_cache.clear()
-                stack.callback(overload._dispatch_cache.clear)
+                torch_internals.forget_kernels(overload)
+                stack.callback(torch_internals.forget_kernels, overload)
                 composite = torch.DispatchKey.CompositeImplicitAutograd
                 stack.enter_context(mock.patch.dict(overload.py_kernels, {composite: kernel}))
                 stack.callback(table.__setitem__, overload, original)

@@ -9,9 +9,19 @@ from unittest import mock
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.export import ExportedProgram
 
 from dispatch import torch_internals
 from dispatch.exporting import composites, matrix_norms, sparse
+
+_SCALE_FOR_EACH_TOKEN = "quantized_decomposed.choose_qparams_per_token"
+
+
+def are_needed(program: ExportedProgram) -> bool:
+    """Say whether torch captured something that it should not have taken as it is."""
+    calls = (str(node.target) for node in program.graph.nodes)
+    is_mistyped = f"{_SCALE_FOR_EACH_TOKEN}.default" in calls
+    return is_mistyped or sparse.occurs_in(program) or composites.squeezes_wrongly(program)
 
 
 @contextlib.contextmanager
@@ -42,10 +52,10 @@ class _Substituting(torch.overrides.TorchFunctionMode):
         self._batches: list[tuple[Tensor, Any]] = []
         self._substitutes: dict[Any, Callable[..., Any]] = {
             F.one_hot: _one_hot,
-            torch._grouped_mm: _grouped_mm,
-            torch._pack_padded_sequence: self._pack,
-            torch._pad_packed_sequence: self._pad,
             **matrix_norms.SUBSTITUTES,
+            torch_internals.grouped_mm: _grouped_mm,
+            torch_internals.pack_sequence: self._pack,
+            torch_internals.pad_sequence: self._pad,
             **sparse.CONSTRUCTORS,
             **composites.SUBSTITUTES,
         }
@@ -56,6 +66,8 @@ class _Substituting(torch.overrides.TorchFunctionMode):
         if func is Tensor.__getitem__ and type(args[1]) is int and args[1] == 0:
             if (batch := self._batch_of(args[0])) is not None:
                 return batch
+        if str(func).removesuffix(".default") == _SCALE_FOR_EACH_TOKEN:
+            func = _scale_for_each_token
         if func in sparse.PRODUCTS:
             args = [sparse.as_entries(item) for item in args]
         return self._substitutes.get(func, func)(*args, **kwargs or {})
@@ -96,18 +108,25 @@ def _one_hot(input: Tensor, num_classes: Any = -1) -> Tensor:
     return (input.unsqueeze(-1) == torch.arange(num_classes, device=input.device)).long()
 
 
+def _scale_for_each_token(input: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """torch's fake kernel claims other dtypes than eager returns."""
+    largest = input.abs().amax(-1, keepdim=True)
+    largest = largest.float() if largest.dtype is torch.float16 else largest
+    return largest.clamp(min=1e-5) / torch.iinfo(dtype).max, torch.zeros_like(largest)
+
+
 def _grouped_mm(
     input: Tensor, mat2: Tensor, offs: Tensor | None = None, bias: Any = None, out_dtype: Any = None
 ) -> Tensor:
     """Eager takes float32 and float16 too, but torch's fake kernel only bfloat16."""
     if bias is not None or out_dtype not in (None, input.dtype):
-        return torch._grouped_mm(input, mat2, offs, bias, out_dtype)
+        return torch_internals.grouped_mm(input, mat2, offs, bias, out_dtype)
     return input @ mat2 if offs is None else _grouped_product(input, mat2, offs)
 
 
 @torch.library.custom_op("dispatch::grouped_mm", mutates_args=())
 def _grouped_product(input: Tensor, weight: Tensor, offs: Tensor) -> Tensor:
-    return torch._grouped_mm(input, weight, offs).contiguous()
+    return torch_internals.grouped_mm(input, weight, offs).contiguous()
 
 
 @_grouped_product.register_fake

@@ -78,4 +78,12 @@ QUIRKS = [
         "ONNX Runtime cannot run Resize with a float64 `roi`",
         when=lambda node: node.inputs[1:2] == ("tensor(double)",),
     ),
+    Quirk(
+        "MatMulInteger",
+        Effect.WRONG,
+        "without VNNI, ONNX Runtime's {node} adds pairs of products in 16 bits, which overflow",
+        dtypes=["uint8"],
+        when=lambda node: node.inputs[1] == "tensor(int8)",
+    ),
+    Quirk("MatMulInteger", Effect.SLOW, "{node} is not vectorised", dtypes=["int8"], cost=20),
 ]
