@@ -1,11 +1,13 @@
 import logging
 import os
+import sys
 
 import hypothesis
 import pytest
 import torch
 
 import dispatch
+from dispatch.cli.main import main
 from dispatch.matching.overload import CRASHES
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -41,3 +43,15 @@ def supplements_do_not_crash():
 @pytest.fixture
 def registry():
     return dispatch.Registry.from_torchlib()
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run a command in an empty folder, and return its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*words):
+        return main([str(word) for word in words]), *capsys.readouterr()
+
+    return run

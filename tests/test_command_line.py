@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import dispatch
-from dispatch.cli.main import main
 from dispatch.coverage import matrix
 from dispatch.coverage.support import Status, Support
 from tests import troubled
@@ -15,16 +14,6 @@ from tests.helpers import ROOT, SHARED, codes, needs_shared
 
 MODELS = troubled.__file__
 LOG = ROOT / "tests/fixtures/operators.txt"
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        return main([str(word) for word in words]), *capsys.readouterr()
-
-    return run
 
 
 def test_help_does_not_import_torch():
@@ -185,6 +174,13 @@ def test_a_pasted_table(run, tmp_path):
     )
     status, result, _ = scan(run, "table.txt")
     assert (status, result["models"]["suite/net"]["native"]) == (0, 2)
+
+
+def test_a_folder_of_logs_counts_each_suites_models_apart(run):
+    status, result, err = scan(run, ROOT / "tests/fixtures/logs")
+    calls = {name: tally["calls"] for name, tally in result["models"].items()}
+    assert calls == {"text_train/tiny_net": 15, "vision_train/tiny_net": 8}
+    assert (status, err, result["total"]["backward"], result["total"]["coverage"]) == (0, "", 2, 1)
 
 
 @needs_shared

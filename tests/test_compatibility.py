@@ -57,7 +57,7 @@ def own_registry():
     return registry
 
 
-def run(*words):
+def status_of(*words):
     return main([str(word) for word in words])
 
 
@@ -110,7 +110,9 @@ def test_every_keyword_of_export_and_check(tmp_path):
         "repair": "lossy",
         "verify": "nodes",
         "warnings_as_errors": True,
-        "rules": [dispatch.Rule("MINE1", "mine", dispatch.Level.NOTE, "Mine.", "none", finder=find)],
+        "rules": [
+            dispatch.Rule("MINE1", "mine", dispatch.Level.NOTE, "Mine.", "none", finder=find)
+        ],
         "opset_version": 21,
         "dynamic_shapes": None,
         "custom_translation_table": {torch.ops.aten.relu.default: [relu_by_maximum]},
@@ -151,7 +153,9 @@ def test_errors_and_reports(tmp_path):
     for text in (report.to_text(), report.to_markdown(), report.to_sarif(root=tmp_path)):
         assert "AD101" in text
     report.save(tmp_path / "report", format="json")
-    assert dispatch.Report.from_json((tmp_path / "report").read_text()).to_json() == report.to_json()
+    assert (
+        dispatch.Report.from_json((tmp_path / "report").read_text()).to_json() == report.to_json()
+    )
     assert dispatch.__version__[0].isdigit()
 
 
@@ -174,22 +178,33 @@ def test_every_command_and_flag(tmp_path, monkeypatch, capsys):
     common = "--target", "onnxruntime", "--opset", 21, "--repair", "lossy"
     common += "--registry", f"{__file__}:own_registry"
     model = f"{__file__}:build", *common, "--warnings-as-errors"
-    assert run("check", *model, "--dtype", "float32,float16", "--verify", "-o", "a.sarif") == 0
-    assert run("export", *model, "--verify-nodes", "--output", "b.onnx", "--report", "c.md") == 0
-    assert run("explain", "aten::relu", "float32", *common, "--format", "markdown", "-o", "d") == 0
-    assert run("scan", FIXTURES / "operators.txt", *common, "--format", "sarif", "-o", "e") == 1
-    assert run("ops", "aten::relu", *common, "-o", "f.html") == 0
-    assert run("kernels", "--target", "onnxruntime", "--format", "json", "-o", "g") == 0
+    assert (
+        status_of("check", *model, "--dtype", "float32,float16", "--verify", "-o", "a.sarif") == 0
+    )
+    assert (
+        status_of("export", *model, "--verify-nodes", "--output", "b.onnx", "--report", "c.md") == 0
+    )
+    assert (
+        status_of("explain", "aten::relu", "float32", *common, "--format", "markdown", "-o", "d")
+        == 0
+    )
+    assert (
+        status_of("scan", FIXTURES / "operators.txt", *common, "--format", "sarif", "-o", "e") == 1
+    )
+    assert status_of("ops", "aten::relu", *common, "-o", "f.html") == 0
+    assert status_of("kernels", "--target", "onnxruntime", "--format", "json", "-o", "g") == 0
     assert {path.stem[0] for path in tmp_path.iterdir()} == set("abcdefg")
     assert onnx.load("b.onnx").graph.output[0].name == "y"
     with pytest.raises(SystemExit):
-        run("--version")
+        status_of("--version")
     assert dispatch.__version__ in capsys.readouterr().out
 
 
 def test_each_code_keeps_its_name(capsys):
     for code, name in zip(CODES[::2], CODES[1::2], strict=True):
-        assert run("explain", code) == 0 and capsys.readouterr().out.startswith(f"{code} {name} ")
+        assert status_of("explain", code) == 0 and capsys.readouterr().out.startswith(
+            f"{code} {name} "
+        )
 
 
 def test_version_1_files_open():
@@ -213,7 +228,7 @@ def fields(document, path=()):
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_json_output_has_every_field_of_version_1(name, capsys):
     words, status = OUTPUTS[name]
-    assert run(*words, "--format", "json") == status
+    assert status_of(*words, "--format", "json") == status
     old = json.loads((FIXTURES / "version_1" / name).read_text())
     new = json.loads(capsys.readouterr().out)
     assert (new["format"], new["version"]) == (old["format"], 1)

@@ -19,8 +19,10 @@ from dispatch.matching import operators
 from dispatch.matching.candidates import Candidate, Score
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.operators import Operator
+from dispatch.proof.translation import Translation
 
 _VERSION = 1
+_COLUMNS = ("rank", "candidate", "fit", "score", "cost", "patterns", "casts and reasons")
 _DEFAULT_SHAPE = (2, 2)
 
 
@@ -63,35 +65,41 @@ def _explain_call(arguments: argparse.Namespace, destination: Output) -> int:
     judged = list(ranking.judged(lambda: operator.arrange(fake_args, fake_kwargs)))
     viable = [candidate for candidate in judged if candidate.score]
     ranked = [*viable, *(item for item in judged if not item.score), *ranking.rejected]
-    records = [_record(candidate) for candidate in ranked]
-    rows = [
-        [
-            str(rank) if record["score"] else "-",
-            f"{record['function']} ({record['origin']})",
-            record["fit"],
-            " ".join(map(str, (record["score"] or {}).values())),
-            "; ".join([*(f"casts {cast}" for cast in record["casts"]), *record["reasons"]]),
-        ]
-        for rank, record in enumerate(records, 1)
-    ]
     call = f"{operator.name}({', '.join(ranking.call.argument_types())})"
-    parts: list[Table | str] = [
-        Table(call, ["rank", "candidate", "fit", "score", "casts and reasons"], rows),
-        f"score: {', '.join(Score._fields)}; compared in this order, the higher wins",
-    ]
-    document = {"format": "aten-dispatch-explanation", "version": _VERSION, "call": call}
+    document: dict[str, Any] = {"format": "aten-dispatch-explanation", "version": _VERSION}
+    document["call"] = call
     refusal = None if viable else ranking.refusal(LazyLocation(), judged)
+    lines, proved = [], {}
     if operator.slots is not None:
         support = surveyor.judge(operator, args, kwargs, tell_decomposed=True)
         refusal = refusal if support.status == "unknown" else support.error
         document |= {"status": str(support.status), "reason": support.reason}
-        parts.append(f"on {arguments.target}: {support.status}. {support.reason}".rstrip(". "))
-    parts += [refusal.to_text()] if refusal else []
-    destination.tables({**document, "candidates": records}, *parts)
+        lines.append(f"on {arguments.target}: {support.status}. {support.reason}".rstrip(". "))
+        if support.status != "unknown":
+            chosen, surveyed = surveyor.translations(operator, args, kwargs)
+            proved = {item.candidate.overload: item for item in surveyed if item.candidate}
+            if not chosen.fault:
+                document |= {"chosen": chosen.source, "patterns": _patterns(chosen)}
+                through = f", with the patterns {', '.join(_patterns(chosen))}"
+                lines.append(f"chosen: {chosen.source}{through if chosen.patterns else ''}")
+    records = [_record(candidate, proved.get(candidate.overload)) for candidate in ranked]
+    destination.tables(
+        {**document, "candidates": records},
+        Table(call, _COLUMNS, [_row(rank, record) for rank, record in enumerate(records, 1)]),
+        f"score: {', '.join(Score._fields)}; compared in this order, the higher wins\n"
+        "cost: the target's estimate of the time; among built-in candidates of equal fit that "
+        "it has priced, the lower wins",
+        *(["\n".join(lines)] if lines else []),
+        *([refusal.to_text()] if refusal else []),
+    )
     return FINDINGS if refusal else CLEAN
 
 
-def _record(candidate: Candidate) -> dict[str, Any]:
+def _patterns(translation: Translation | None) -> list[str]:
+    return [*dict.fromkeys(translation.patterns)] if translation else []
+
+
+def _record(candidate: Candidate, translation: Translation | None) -> dict[str, Any]:
     fit = "nearest" if candidate.casts or candidate.unknowns else "perfect"
     return {
         "function": candidate.overload.name,
@@ -100,7 +108,23 @@ def _record(candidate: Candidate) -> dict[str, Any]:
         "score": candidate.score._asdict() if candidate.score else None,
         "casts": list(map(str, candidate.casts)),
         "reasons": list(map(str, candidate.reasons)),
+        "cost": translation.cost if translation else None,
+        "patterns": _patterns(translation),
+        "fault": (translation.fault or None) if translation else None,
     }
+
+
+def _row(rank: int, record: dict[str, Any]) -> list[str]:
+    remarks = [*(f"casts {cast}" for cast in record["casts"]), *record["reasons"]]
+    return [
+        str(rank) if record["score"] else "-",
+        f"{record['function']} ({record['origin']})",
+        record["fit"],
+        " ".join(map(str, (record["score"] or {}).values())),
+        "" if record["cost"] is None else f"{record['cost']:,.0f}",
+        ", ".join(record["patterns"]),
+        "; ".join([*remarks, *filter(None, [record["fault"]])]),
+    ]
 
 
 def _parse(operator: Operator, words: list[str]) -> tuple[list[Any], dict[str, Any]]:

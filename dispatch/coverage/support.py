@@ -12,11 +12,14 @@ from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Level
 from dispatch.exporting.options import Options
+from dispatch.graph import assumptions
 from dispatch.matching.locations import LazyLocation
+from dispatch.matching.match import Match
 from dispatch.matching.operators import Operator
 from dispatch.patterns.objections import Grade
 from dispatch.proof import findings, results
 from dispatch.proof.bound_calls import BoundCall
+from dispatch.proof.translation import Translation
 from dispatch.torch_internals import FakeTensorMode, ShapeEnv, pytree
 
 
@@ -45,7 +48,7 @@ class Surveyor:
     """Judges calls whose tensors are `TensorSpec`s."""
 
     def __init__(self, options: Options) -> None:
-        self._prover = options.prover()
+        self._prover, self._is_finite = options.prover(), options.assume_finite
         self._mode = FakeTensorMode(shape_env=ShapeEnv())
 
     def fakes(self, arguments: Any) -> Any:
@@ -55,22 +58,37 @@ class Surveyor:
                 TensorSpec, lambda spec: torch.empty(spec.shape, dtype=spec.dtype), arguments
             )
 
+    def _bound(
+        self, operator: Operator, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Match, BoundCall]:
+        kwargs = {name: "cpu" if name == "device" else value for name, value in kwargs.items()}
+        args, kwargs = self.fakes((list(args), kwargs))
+        match = self._prover.dispatcher.resolve(operator.overload, *args, **kwargs)
+        with self._mode, self._mode.shape_env.ignore_fresh_unbacked_symbols():  # type: ignore[union-attr]
+            expected = operator.overload(*args, **kwargs)
+        examples = operator.arrange(args, kwargs)
+        operands = pytree.tree_map_only(torch.Tensor, results.stand_in, examples)
+        # A model seldom reads more than the first result; the others mostly serve training.
+        used = frozenset({0}) if isinstance(expected, tuple) else None
+        return match, BoundCall(operator, (), examples, operands, expected, used)
+
+    def translations(
+        self, operator: Operator, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Translation, list[Translation]]:
+        """Return the translation that `export` takes, and each candidate's, with its cost."""
+        match, bound = self._bound(operator, args, kwargs)
+        with assumptions.finite(self._is_finite):
+            chosen = self._prover.prove(match, bound, list[ir.Node]())
+            return chosen, self._prover.survey(match, bound)
+
     def judge(
         self, operator: Operator, args: Any, kwargs: dict[str, Any], tell_decomposed: bool = False
     ) -> Support:
         """With `tell_decomposed`, an operator without a function of its own is `decomposable`."""
-        kwargs = {name: "cpu" if name == "device" else value for name, value in kwargs.items()}
         try:
-            args, kwargs = self.fakes((list(args), kwargs))
-            match = self._prover.dispatcher.resolve(operator.overload, *args, **kwargs)
-            with self._mode, self._mode.shape_env.ignore_fresh_unbacked_symbols():  # type: ignore[union-attr]
-                expected = operator.overload(*args, **kwargs)
-            examples = operator.arrange(args, kwargs)
-            operands = pytree.tree_map_only(torch.Tensor, results.stand_in, examples)
-            # A model seldom reads more than the first result; the others mostly serve training.
-            used = frozenset({0}) if isinstance(expected, tuple) else None
-            bound = BoundCall(operator, (), examples, operands, expected, used)
-            translation = self._prover.prove(match, bound, list[ir.Node]())
+            match, bound = self._bound(operator, args, kwargs)
+            with assumptions.finite(self._is_finite):
+                translation = self._prover.prove(match, bound, list[ir.Node]())
         except DispatchError as error:
             return Support(Status.UNKNOWN, error.diagnostics[0].headline)
         except Exception as error:

@@ -16,6 +16,7 @@ from dispatch.matching.candidates import Candidate
 from dispatch.matching.overload import Overload, Precedence
 from dispatch.patterns import objections
 from dispatch.patterns.objections import Grade, Objection
+from dispatch.patterns.pattern import Pattern
 from dispatch.patterns.widening import Widening
 from dispatch.proof import results
 from dispatch.targets import specification
@@ -36,6 +37,7 @@ class Translation:
         illegal: The nodes that the target objected to, repaired or not.
         unproven: What the target could not judge.
         rewrites: The nodes that the target does not run and patterns replaced, and how.
+        patterns: The names of all the patterns that took part.
         caveats: How the target says that its answers can differ.
         is_priced: Whether the target gave one of its nodes a cost.
         cost: The target's estimate of its time, where translations were compared.
@@ -57,6 +59,7 @@ class Translation:
     illegal: tuple[TypedNode, ...] = ()
     unproven: tuple[str, ...] = ()
     rewrites: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     is_priced: bool = False
     cost: float | None = None
@@ -92,6 +95,7 @@ class Translation:
         self.illegal += inner.illegal
         self.unproven += inner.unproven
         self.rewrites += inner.rewrites
+        self.patterns += inner.patterns
         self.caveats += inner.caveats
         self.is_priced |= inner.is_priced
         self.crashes += inner.crashes
@@ -109,6 +113,7 @@ class Translation:
     def _take_on(self, objection: Objection) -> None:
         node, verdict, answer, crashes = objection
         self.crashes += crashes
+        self.patterns += (answer.name,) if isinstance(answer, Pattern) else ()
         if verdict.legal is None:
             self.unproven += (verdict.reason or f"the target cannot judge {node}",)
         elif verdict.legal:
