@@ -52,7 +52,7 @@ class Setting:
     def export(self, model, **more):
         inputs, keywords = _copies(model.inputs), self.keywords(model)
         if self.exporter == "torch":
-            return _export_with_torch(model, inputs, self.opset, keywords["dynamic_shapes"])
+            return export_with_torch(model, inputs, self.opset, keywords["dynamic_shapes"])
         return dispatch.export(model, inputs, **keywords | more)
 
     def load(self, proto):
@@ -76,7 +76,7 @@ def _torch_registry(opset):
     return _registration.ONNXRegistry.from_torchlib(opset)
 
 
-def _export_with_torch(model, inputs, opset, shapes):
+def export_with_torch(model, inputs, opset, shapes):
     """Do what torch.onnx.export does, without building its registry for each sample."""
     from torch.onnx._internal.exporter import _core
 
