@@ -202,5 +202,6 @@ def _fold(
     if op_type == "Slice":
         return first[rest[0].item() : rest[1].item()] if len(rest) == 2 else None
     if op_type == "Unsqueeze":
-        return np.expand_dims(first, tuple(rest[0].reshape(-1)))
+        axes = rest[0].reshape(-1) if rest else attributes["axes"].value
+        return np.expand_dims(first, tuple(axes))
     return first.reshape(rest[0]) if rest[0].all() else None

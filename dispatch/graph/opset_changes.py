@@ -30,6 +30,10 @@ def _is_not_last_axis(node: TypedNode) -> bool:
     return axis != -1 and (shape is None or axis != len(shape) - 1)
 
 
+def _has_no_lengths(node: TypedNode) -> bool:
+    return len(node.inputs) == 1 and node.attribute("split") is None
+
+
 _ONE_AXIS = Change(13, "works along one axis, and not on all from it on", _is_not_last_axis)
 CHANGES: dict[str, list[Change]] = {
     "Softmax": [_ONE_AXIS],
@@ -42,6 +46,8 @@ CHANGES: dict[str, list[Change]] = {
         )
     ],
     "GroupNormalization": [Change(21, "scales each channel, and not each group")],
+    "HammingWindow": [Change(29, "has other coefficients")],
+    "Split": [Change(18, "must be told how many equal parts to make", _has_no_lengths)],
     "RoiAlign": [Change(16, "shifts its coordinates by half a pixel")],
     "Resize": [Change(11, "takes a region, and has other coordinates")],
 }

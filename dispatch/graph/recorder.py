@@ -49,7 +49,7 @@ class Recorder:
         count = 1 if schema is None else len(schema.outputs)
         if op.name == "Split":
             sizes: Any = inputs[-1]
-            count = given.get("num_outputs") or sizes.shape[0]
+            count = given.get("num_outputs") or len(given.get("split", ())) or sizes.shape[0]
         elif op.name == "BatchNormalization" and not given.get("training_mode"):
             count = 1
         outputs = self._node(domain, op.name, version, inputs, attributes, count)

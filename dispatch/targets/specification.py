@@ -5,6 +5,19 @@ from dispatch.targets import onnxruntime_quirks
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict, short
 from dispatch.targets.quirks import Effect, Quirks
 
+_NO_END = 1000
+# The opsets that have an attribute's value. The specification states them only in prose.
+_VALUES = {
+    ("Pad", "mode", "wrap"): range(19, _NO_END),
+    ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): range(19, _NO_END),
+    ("Resize", "coordinate_transformation_mode", "tf_half_pixel_for_nn"): range(13),
+    **{
+        (op_type, "reduction", reduction): range(since, _NO_END)
+        for op_type in ("ScatterElements", "ScatterND")
+        for reduction, since in (("max", 18), ("min", 18), ("mean", 29))
+    },
+}
+
 
 def judge(node: TypedNode) -> Verdict:
     """Say whether the specification allows the node at its opset."""
@@ -24,6 +37,12 @@ def _input_fault(schema: Schema, node: TypedNode) -> str | None:
         return f"{node.op_type} takes at most {schema.most_inputs} inputs at opset {node.opset}"
     if len(node.inputs) < schema.native.min_input:
         return f"{node.op_type} needs {schema.native.min_input} inputs at opset {node.opset}"
+    for formal, kind in zip(schema.inputs, node.inputs, strict=False):
+        # An input of unknown type looks omitted too, and only Resize had any made optional.
+        if kind is None and not formal.optional and node.op_type == "Resize" and node.inputs[0]:
+            return f"Resize needs the input `{formal.name}` at opset {node.opset}"
+    if node.op_type == "GridSample" and node.opset < 20 and len(node.shape() or range(4)) != 4:
+        return "GridSample takes other than two spatial axes only from opset 20"
     return None
 
 
@@ -45,11 +64,12 @@ def _attribute_fault(schema: Schema, node: TypedNode) -> str | None:
         return f"{node.op_type} has no attribute `{unknown[0]}` at opset {node.opset}"
     if missing := sorted(schema.required - attributes.keys()):
         return f"{node.op_type} needs the attribute `{missing[0]}` at opset {node.opset}"
-    # The specification states these two in prose, where the schema cannot.
-    if node.op_type == "Pad" and attributes.get("mode") == "wrap" and node.opset < 19:
-        return "Pad has the mode `wrap` only from opset 19"
+    for name, value in node.attributes:
+        opsets = _VALUES.get((node.op_type, name, value))
+        if opsets is not None and node.opset not in opsets:
+            return f"{node.op_type} has no {name} `{value}` at opset {node.opset}"
     if node.op_type == "Mod" and not attributes.get("fmod") and "int" not in str(node.inputs[0]):
-        return "Mod takes floats only with fmod=1"
+        return "Mod takes floats only with fmod=1 before opset 28" if node.opset < 28 else None
     return None
 
 
