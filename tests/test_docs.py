@@ -34,6 +34,17 @@ def test_python_examples_run(page, workspace):
     exec(compile(source, str(page), "exec"), {"__name__": "example"})
 
 
+@pytest.mark.parametrize(
+    ("body", "last"),
+    [("x.double() * steps", "Mul"), ("x.max(0)[0] - steps", "Sub"), ("(x * 2).add_(steps)", "Add")],
+)
+def test_the_exporters_loop_takes_other_models(body, last):
+    (source,) = blocks(ROOT / "docs/exporters.md", "python")
+    names = {}
+    exec(source.rpartition("assert")[0].replace("x * steps", body), names)
+    assert last in [node.op_type for node in names["graph"]]
+
+
 def test_commands_run(workspace):
     lines = "".join(blocks(ROOT / "docs/command-line.md", "sh")).splitlines()
     statuses = {line: main(shlex.split(line)[1:]) for line in lines}
