@@ -1,0 +1,145 @@
+"""Reads an ONNX file without its weights. A child process imports this, so it avoids torch."""
+
+import graphlib
+import io
+import os
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import onnx
+import onnx.inliner
+
+# Shapes, axes and other constants that decide a verdict are far smaller than this.
+_LARGEST_KEPT = 4096
+_DEEPEST = 100
+_MOST_NODES = 2_000_000
+_VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
+_TENSOR = onnx.TensorProto.DESCRIPTOR
+_DATA_FIELDS = {field.number for field in _TENSOR.fields if field.name.endswith("_data")}
+_ELSEWHERE = onnx.TensorProto(
+    data_location=onnx.TensorProto.EXTERNAL,
+    external_data=[onnx.StringStringEntryProto(key="location", value="unread")],
+).SerializeToString()
+
+
+def read_typed(path: str) -> bytes:
+    """Return the file's model with no weights, its functions inlined and its values typed."""
+    with open(path, "rb") as file:
+        if file.read(24).startswith(b"version https://git-lfs"):
+            raise ValueError("it is a Git LFS pointer; run `git lfs pull`")
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        model = onnx.ModelProto.FromString(_stripped(file, size, onnx.ModelProto.DESCRIPTOR, 0))
+    if not (model.ir_version and model.HasField("graph") and model.opset_import):
+        raise ValueError("it lacks an IR version, a graph or an opset" if size else "it is empty")
+    for item in (*model.opset_import, *_nodes(model.graph.node)):
+        if item.domain == "ai.onnx":
+            item.domain = ""
+    _check_names(model.graph, frozenset())
+    if model.functions:
+        _check_calls(model)
+        _adopt_opsets(model)
+        model = onnx.inliner.inline_local_functions(model)
+    return onnx.shape_inference.infer_shapes(model, data_prop=True).SerializeToString()
+
+
+def _stripped(file: IO[bytes], end: int, message: Any, depth: int) -> bytes:
+    """Copy a protobuf message up to `end`, and seek past the data of each large tensor in it."""
+    if depth > _DEEPEST:
+        raise ValueError("its graphs are nested too deeply")
+    kept = io.BytesIO()
+    while file.tell() < end:
+        tag = _read_varint(file)
+        number, wire_type = tag >> 3, tag & 7
+        if wire_type == _VARINT:
+            head, length = _varint(_read_varint(file)), 0
+        elif wire_type == _SIZED:
+            length = _read_varint(file)
+            head = _varint(length)
+        elif wire_type in (_FIXED32, _FIXED64):
+            head, length = b"", 4 if wire_type == _FIXED32 else 8
+        else:
+            raise ValueError("it is not in ONNX's binary format")
+        if file.tell() + length > end:
+            raise ValueError("it is cut short, or not in ONNX's binary format")
+        field = message.fields_by_number.get(number)
+        if field is None or (message is _TENSOR and number in _DATA_FIELDS):
+            file.seek(length, os.SEEK_CUR)
+        elif length > _LARGEST_KEPT and field.message_type is not None:
+            inner = _stripped(file, file.tell() + length, field.message_type, depth + 1)
+            kept.write(_varint(tag) + _varint(len(inner)) + inner)
+        else:
+            kept.write(_varint(tag) + head + file.read(length))
+    # Marked as external, the tensor is not taken for one that holds too few values.
+    return kept.getvalue() + (_ELSEWHERE if message is _TENSOR else b"")
+
+
+def _read_varint(file: IO[bytes]) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        if not (byte := file.read(1)):
+            break
+        value |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return value
+    raise ValueError("it is cut short, or not in ONNX's binary format")
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])
+
+
+def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def _nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in _subgraphs(node):
+            yield from _nodes(graph.node)
+
+
+def _check_names(graph: onnx.GraphProto, outer: frozenset[str]) -> None:
+    stored = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+    own = [item.name for item in (*graph.input, *stored)]
+    known = outer.union([""], own, *(node.output for node in graph.node))
+    read = [name for node in graph.node for name in node.input]
+    for name in (*read, *(output.name for output in graph.output)):
+        if name not in known:
+            raise ValueError(f"nothing in it gives the value {name!r}")
+    for node in graph.node:
+        for inner in _subgraphs(node):
+            _check_names(inner, known)
+
+
+def _check_calls(model: onnx.ModelProto) -> None:
+    """Refuse functions whose inlining would not end, or not fit in memory."""
+
+    def calls(nodes: Iterable[onnx.NodeProto]) -> list[tuple[str, str, str]]:
+        return [(node.domain, node.op_type, node.overload) for node in _nodes(nodes)]
+
+    bodies = {(own.domain, own.name, own.overload): calls(own.node) for own in model.functions}
+    sizes: dict[tuple[str, str, str], int] = {}
+    try:
+        for name in graphlib.TopologicalSorter(bodies).static_order():
+            sizes[name] = sum(sizes[inner] for inner in bodies[name]) if name in bodies else 1
+    except graphlib.CycleError as error:
+        raise ValueError(f"its function {error.args[1][0][1]} calls itself") from None
+    if sum(sizes.get(name, 1) for name in calls(model.graph.node)) > _MOST_NODES:
+        raise ValueError(f"its functions unfold to more than {_MOST_NODES:,} nodes")
+
+
+def _adopt_opsets(model: onnx.ModelProto) -> None:
+    """A function may import another opset than its model, in which its operators mean the same."""
+    versions = {item.domain: item.version for item in model.opset_import}
+    for function in model.functions:
+        for item in function.opset_import:
+            if item.domain not in versions:
+                model.opset_import.append(item)
+            item.version = versions.setdefault(item.domain, item.version)

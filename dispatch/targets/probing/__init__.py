@@ -1,0 +1,1 @@
+"""Probes: one-node models that show whether a runtime runs a node, and runs it rightly."""

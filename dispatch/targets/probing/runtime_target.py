@@ -1,0 +1,198 @@
+"""A target that learns what a runtime can do by running one node at a time on it."""
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from dispatch import files
+from dispatch.diagnostics.record import printable
+from dispatch.diagnostics.rules import checked
+from dispatch.targets import cache
+from dispatch.targets.child import CallError, Child, DeathError
+from dispatch.targets.probing import probes, questions, running, verdicts
+from dispatch.targets.probing.trial import Trial, summarise
+from dispatch.targets.probing.values import Array
+from dispatch.targets.protocol import TypedNode, Verdict
+
+# The runtime's limits are sought with the first of these operators and opsets that it runs.
+_SIMPLEST = (("Add", 13), ("Relu", 13), ("Add", 11), ("Add", 18), ("Add", 20), ("Identity", 13))
+
+
+class RuntimeTarget:
+    """Decides each node by running it alone on a runtime, and comparing with a reference.
+
+    Args:
+        name: What diagnostics call the runtime.
+        run: Takes a serialised ONNX model and its input arrays by name, and returns the outputs
+            in order. It is called only in a child process.
+        timeout: The seconds that one probe may take before it counts as a hang.
+        version: Part of the cache's key, beside `run` itself and the installed packages. Give what
+            those do not show, such as the version of a driver or of a device's firmware.
+    """
+
+    @checked
+    def __init__(
+        self,
+        name: str,
+        run: Callable[..., Any],
+        *,
+        timeout: float | int = 20,
+        version: str | None = None,
+    ) -> None:
+        if not name.strip():
+            raise ValueError("a runtime needs a name")
+        if not 0 < timeout < math.inf:
+            raise ValueError(f"timeout must be a positive number of seconds, not {timeout}")
+        self.name, self._timeout = name, timeout
+        self._child = Child(functools.partial(running.run_to_arrays, run))
+        identity = cache.fingerprint(run)
+        # Without an identity, nothing tells this runtime from another of the same name.
+        self._cache_name = (
+            None
+            if identity is None and version is None
+            else f"probes-{cache.digest(name, identity, version, timeout)}"
+        )
+        self._hangs: dict[object, Verdict] = {}
+        self._obstacle: DeathError | None = None
+        self.probes_run = 0
+
+    def __repr__(self) -> str:
+        return f"RuntimeTarget({self.name!r})"
+
+    @property
+    def max_opset(self) -> int | None:
+        """The newest opset that the runtime loads, if that could be found."""
+        return self._table.max_opset
+
+    @property
+    def max_ir_version(self) -> int | None:
+        """The newest IR version that the runtime loads, if that could be found."""
+        return self._table.max_ir_version
+
+    def judge(self, node: TypedNode) -> Verdict:
+        """Say whether the runtime runs this node rightly, probing it if that is not yet known."""
+        return self._table.judge(node, self._probe)
+
+    def run(self, model: bytes, inputs: Mapping[str, Array]) -> list[Array]:
+        """Run a whole model in the child process. Raises a RuntimeError if that fails."""
+        results: list[Array] = self._child.call(model, dict(inputs), seconds=None)
+        return results
+
+    def to_json(self) -> str:
+        """Render every verdict so far as versioned JSON."""
+        return self._table.to_json()
+
+    @checked
+    def save(self, path: files.PathLike) -> None:
+        """Write every verdict so far to a target file, for a machine without this runtime."""
+        self._table.save(path)
+
+    @functools.cached_property
+    def _table(self) -> verdicts.RecordedTarget:
+        limits, known = None, []
+        for record in cache.read(self._cache_name) if self._cache_name else ():
+            if "limits" in record:
+                limits = record["limits"]
+            else:
+                known.append(verdicts.from_record(record))
+        if limits is None:
+            with _progress(f"probing {self.name}: opsets"):
+                limits = self._find_limits()
+            if limits is None:
+                # The runtime may only be unwell today, as with a device that is not plugged in.
+                self._cache_name = None
+            else:
+                self._remember({"limits": limits})
+        max_opset, max_ir_version = limits or (None, None)
+        return verdicts.RecordedTarget(self.name, max_opset, max_ir_version, dict(known))
+
+    def _remember(self, record: object) -> None:
+        if self._cache_name is not None:
+            cache.append(self._cache_name, record)
+
+    def _run_probe(self, model: bytes, inputs: Mapping[str, Array]) -> list[Array]:
+        self.probes_run += 1
+        results: list[Array] = self._child.call(model, dict(inputs), seconds=self._timeout)
+        return results
+
+    def _find_limits(self) -> Sequence[int] | None:
+        deaths: list[DeathError] = []
+
+        def runs(op_type: str, opset: int, ir_version: int) -> bool:
+            try:
+                self._run_probe(*_simple_model(op_type, opset, ir_version))
+            except CallError as error:
+                deaths.extend([error] if isinstance(error, DeathError) else [])
+                return False
+            return True
+
+        for tried, (op_type, opset) in enumerate(_SIMPLEST, 1):
+            ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+            if runs(op_type, opset, ir_version):
+                ir_versions = range(onnx.IR_VERSION, ir_version, -1)
+                newest = next((item for item in ir_versions if runs(op_type, opset, item)), ir_version)
+                opsets = range(onnx.defs.onnx_opset_version(), opset, -1)
+                return next((item for item in opsets if runs(op_type, item, newest)), opset), newest
+            if len(deaths) == tried == 2:
+                self._obstacle = deaths[0]
+                break
+        return None
+
+    def _probe(self, question: TypedNode, node: TypedNode) -> Verdict:
+        # Each hang costs the whole time limit, so one speaks for all nodes of its kind.
+        kind = question.domain, question.op_type, question.inputs
+        if self._obstacle is not None:
+            reason = f"{self.name} runs not even the simplest model: {summarise(self._obstacle)}"
+            return Verdict(False, reason)
+        verdict = self._hangs.get(kind)
+        if verdict is None:
+            with _progress(f"probing {self.name}: {node} ({len(self._table.verdicts)} done)"):
+                trial = Trial(question, self.name, self._run_probe, _is_sound_on_onnxruntime(node))
+                verdict = trial.verdict(self._candidates(question, node))
+            if trial.has_hung:
+                self._hangs[kind] = verdict
+        self._remember(verdicts.to_record(questions.key(question), verdict))
+        return verdict
+
+    def _candidates(self, question: TypedNode, node: TypedNode) -> Iterator[probes.Probe]:
+        yield from probes.candidates(question, self.max_ir_version)
+        # Shrinking may have broken a relation between sizes that only the operator knows.
+        if (whole := questions.at_own_size(node)) != question:
+            yield from probes.candidates(whole, self.max_ir_version)
+
+
+def _is_sound_on_onnxruntime(node: TypedNode) -> bool:
+    return True
+
+
+def _simple_model(op_type: str, opset: int, ir_version: int) -> tuple[bytes, dict[str, Array]]:
+    make = onnx.helper
+    names = ["a", "b"] if op_type == "Add" else ["a"]
+    *inputs, output = (
+        make.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2, 3]) for name in (*names, "y")
+    )
+    graph = make.make_graph([make.make_node(op_type, names, ["y"])], "probe", inputs, [output])
+    imports = [make.make_opsetid("", opset)]
+    model = make.make_model(graph, opset_imports=imports, ir_version=ir_version)
+    return model.SerializeToString(), {name: np.ones((2, 3), np.float32) for name in names}
+
+
+@contextlib.contextmanager
+def _progress(text: str) -> Iterator[None]:
+    """Show a line on a terminal for as long as the work takes."""
+    stream = sys.stderr
+    if stream is None or not stream.isatty():
+        yield
+        return
+    line = printable(text)[:79]
+    print(line, end="\r", file=stream, flush=True)
+    try:
+        yield
+    finally:
+        print(" " * len(line), end="\r", file=stream, flush=True)

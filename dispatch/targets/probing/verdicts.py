@@ -1,0 +1,92 @@
+"""A table of what probes found, which is a target by itself and can be kept in a file."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+from dispatch import files
+from dispatch.diagnostics.rules import checked
+from dispatch.files import field
+from dispatch.targets.probing import questions
+from dispatch.targets.protocol import LEGAL, TypedNode, Verdict
+
+FORMAT = "aten-dispatch-target"
+VERSION = 2
+
+
+class RecordedTarget:
+    """Answers from a table of verdicts. A node that is not in it is unknown."""
+
+    def __init__(
+        self,
+        name: str,
+        max_opset: int | None,
+        max_ir_version: int | None,
+        verdicts: dict[str, Verdict],
+    ) -> None:
+        self.name, self.max_opset, self.max_ir_version = name, max_opset, max_ir_version
+        self.verdicts = verdicts
+
+    @classmethod
+    def load(cls, path: files.PathLike) -> "RecordedTarget":
+        """Read a file that `save` wrote. Raises a ValueError for any other."""
+        text = files.read_json_bytes(path)
+        with files.json_document(text, FORMAT, VERSION, os.fspath(path)) as document:
+            return cls(
+                field(document, "name", str),
+                field(document, "max_opset", int | None),
+                field(document, "max_ir_version", int | None),
+                dict(map(from_record, field(document, "verdicts", list))),
+            )
+
+    def to_json(self) -> str:
+        """Render as versioned JSON."""
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "name": self.name,
+            "max_opset": self.max_opset,
+            "max_ir_version": self.max_ir_version,
+            "verdicts": [to_record(*item) for item in sorted(self.verdicts.items())],
+        }
+        return json.dumps(document, indent=1)
+
+    @checked
+    def save(self, path: files.PathLike) -> None:
+        """Write the target to a file."""
+        files.write_text(path, self.to_json() + "\n")
+
+    def judge(
+        self, node: TypedNode, probe: Callable[[TypedNode, TypedNode], Verdict] | None = None
+    ) -> Verdict:
+        """Say what was found for this node. `probe(question, node)` fills the table's gaps."""
+        if not node.domain and self.max_opset is not None and node.opset > self.max_opset:
+            return Verdict(False, f"{self.name} loads no opset above {self.max_opset}")
+        if node.op_type == "Constant" and not node.domain:
+            return LEGAL
+        found = []
+        for question in questions.questions(node):
+            key = questions.key(question)
+            if key not in self.verdicts and probe is not None:
+                self.verdicts[key] = probe(question, node)
+            unknown = Verdict(None, f"{node} was not probed on {self.name} in this form")
+            verdict = self.verdicts.get(key, unknown)
+            if verdict.legal is False:
+                return verdict
+            found.append(verdict)
+        # An unknown outweighs a remark, and a remark outweighs plain approval.
+        return max(found, key=lambda verdict: (verdict.legal is None, bool(verdict.reason)))
+
+
+def to_record(key: str, verdict: Verdict) -> dict[str, Any]:
+    """Spell one entry of the table for JSON."""
+    return {"node": key, "legal": verdict.legal, "wrong": verdict.wrong, "reason": verdict.reason}
+
+
+def from_record(record: Any) -> tuple[str, Verdict]:
+    """Read one entry of the table, or raise a ValueError."""
+    key, reason = field(record, "node", str), field(record, "reason", str)
+    if "legal" not in record:
+        raise ValueError('"legal" is missing')
+    return key, Verdict(field(record, "legal", bool | None), reason, field(record, "wrong", bool))
