@@ -113,9 +113,32 @@ def _check_names(graph: onnx.GraphProto, outer: frozenset[str]) -> None:
     for name in (*read, *(output.name for output in graph.output)):
         if name not in known:
             raise ValueError(f"nothing in it gives the value {name!r}")
+    _sort(graph)
     for node in graph.node:
         for inner in _subgraphs(node):
             _check_names(inner, known)
+
+
+def _sort(graph: onnx.GraphProto) -> None:
+    """Put each node after those that it reads, as type inference needs and some writers neglect."""
+    makers: dict[str, int] = {}
+    for place, node in enumerate(graph.node):
+        for name in filter(None, node.output):
+            if makers.setdefault(name, place) != place:
+                raise ValueError(f"two of its nodes give the value {name!r}")
+    needs = {
+        place: {makers[name] for inner in _nodes([node]) for name in inner.input if name in makers}
+        for place, node in enumerate(graph.node)
+    }
+    if all(other < place for place, others in needs.items() for other in others):
+        return
+    try:
+        ordered = [graph.node[place] for place in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError:
+        raise ValueError("its nodes form a cycle") from None
+    sorted_graph = onnx.GraphProto(node=ordered)
+    del graph.node[:]
+    graph.node.extend(sorted_graph.node)
 
 
 def _check_calls(model: onnx.ModelProto) -> None:
