@@ -166,6 +166,5 @@ def _schema_record(schema: Any) -> dict[str, Any]:
         "since": schema.since_version,
         "inputs": [formal(parameter) for parameter in schema.inputs],
         "outputs": [formal(parameter) for parameter in schema.outputs],
-        "most_inputs": schema.max_input,
         "attributes": sorted(schema.attributes),
     }
