@@ -4,14 +4,12 @@ import dataclasses
 import functools
 
 import onnx
-import onnx_ir as ir
 import torch
 
 import dispatch
 from benchmarks import distributions, factorisations, resizing, samples
-from dispatch import dtypes
 from dispatch.exporting import comparison
-from dispatch.targets import runtime
+from dispatch.targets import openvino, runtime
 
 RIGHT, REFUSED, ANNOUNCED, FAILS_LATE, WRONG = VERDICTS = (
     "right",
@@ -59,7 +57,7 @@ class Setting:
         """Return a function from a list of tensors to the model's results."""
         names, data = [value.name for value in proto.graph.input], proto.SerializeToString()
         if self.target == "openvino":
-            session = functools.partial(_run_on_openvino, data)
+            session = functools.partial(_run_on_openvino, openvino.load(data))
         else:
             session = runtime.Session(data, threads=1)
         return lambda inputs: session(dict(zip(names, map(samples.dense, inputs), strict=True)))
@@ -86,24 +84,9 @@ def export_with_torch(model, inputs, opset, shapes):
     return _core.export(model, inputs, registry=registry, **keywords)
 
 
-def _run_on_openvino(data, feeds):
-    from dispatch.targets import openvino
-
-    arrays = {name: _to_array(runtime.as_real(tensor)) for name, tensor in feeds.items()}
-    return [_to_tensor(array) for array in openvino.run(data, arrays)]
-
-
-def _to_array(tensor):
-    """NumPy's own types lack bfloat16, so bytes are copied."""
-    data = tensor.contiguous().flatten().clone().view(torch.uint8).numpy()
-    return data.view(ir.DataType(dtypes.TO_ONNX[tensor.dtype]).numpy()).reshape(tensor.shape)
-
-
-def _to_tensor(array):
-    dtype = dtypes.FROM_ONNX[ir.DataType.from_numpy(array.dtype)]
-    if not array.size:
-        return torch.empty(array.shape, dtype=dtype)
-    return torch.frombuffer(bytearray(array.tobytes()), dtype=dtype).reshape(array.shape)
+def _run_on_openvino(compiled, feeds):
+    arrays = {name: runtime.to_array(tensor) for name, tensor in feeds.items()}
+    return [runtime.from_array(array) for array in compiled(arrays)]
 
 
 def _differs_only_among_ties(dim, source, actual, expected):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dispatch.matching.overload import Decomposition
     from dispatch.patterns.pattern import Pattern
     from dispatch.targets.kernels import KernelTarget
+    from dispatch.targets.probing.runtime_target import RuntimeTarget
     from dispatch.targets.protocol import Target, TypedNode, Verdict
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "Registry",
     "Report",
     "Rule",
+    "RuntimeTarget",
     "Score",
     "Target",
     "TypedNode",
@@ -59,6 +61,7 @@ _MODULES = {
     "matching.dispatcher": ["Dispatcher"],
     "matching.overload": ["Decomposition"],
     "targets.kernels": ["KernelTarget"],
+    "targets.probing.runtime_target": ["RuntimeTarget"],
     "targets.protocol": ["Target", "TypedNode", "Verdict"],
 }
 

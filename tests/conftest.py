@@ -23,6 +23,12 @@ hypothesis.settings.load_profile("quick")
 torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """What runtimes answered in other runs must not count, nor the user's cache be written."""
+    os.environ["ATEN_DISPATCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

@@ -3,7 +3,6 @@
 import collections
 import functools
 import json
-import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -11,13 +10,18 @@ from dispatch import files
 from dispatch.diagnostics.rules import checked
 from dispatch.files import field
 from dispatch.graph.schemas import Schema, schema_of
-from dispatch.targets import function_bodies, onnxruntime_quirks, runtime
-from dispatch.targets.protocol import LEGAL, TypedNode, Verdict
+from dispatch.targets import (
+    function_bodies,
+    onnxruntime_build,
+    onnxruntime_calls,
+    onnxruntime_quirks,
+    target_files,
+)
+from dispatch.targets.onnxruntime_calls import CPU
+from dispatch.targets.probing.runtime_target import RuntimeTarget
+from dispatch.targets.protocol import LEGAL, Target, TypedNode, Verdict
 from dispatch.targets.quirks import Quirks
-from dispatch.targets.runtime import CPU
-
-FORMAT = "aten-dispatch-target"
-VERSION = 1
+from dispatch.targets.runtime_schemas import RuntimeSchemas
 
 _OPEN_ENDED = 2**31 - 1
 _FLOAT16, _FLOAT = "tensor(float16)", "tensor(float)"
@@ -51,10 +55,19 @@ class KernelTarget:
     """What one execution provider runs, with the CPU provider as its fallback."""
 
     def __init__(
-        self, provider: str, runtime_version: str, max_opset: int, kernels: Iterable[Kernel] | None
+        self,
+        provider: str,
+        runtime_version: str,
+        max_opset: int,
+        kernels: Iterable[Kernel] | None,
+        max_ir_version: int | None = None,
+        schemas: RuntimeSchemas | None = None,
+        fallback: Target | None = None,
     ) -> None:
-        """Use `from_onnxruntime` or `load`. With no `kernels`, every verdict is unknown."""
+        """Use `from_onnxruntime` or `load`. With no `kernels`, only `fallback` can judge."""
         self.provider, self.runtime_version, self.max_opset = provider, runtime_version, max_opset
+        self.max_ir_version, self.schemas = max_ir_version, schemas or RuntimeSchemas()
+        self._fallback = fallback
         self.kernels = None if kernels is None else sorted(kernels, key=repr)
         self._by_operator = collections.defaultdict(list)
         for kernel in self.kernels or ():
@@ -66,36 +79,36 @@ class KernelTarget:
     @checked
     def from_onnxruntime(cls, provider: str = CPU) -> "KernelTarget":
         """Ask the installed runtime. Raises an ImportError if there is none."""
-        module = runtime.require()
-        available = module.get_available_providers()
+        build = onnxruntime_build.description()
+        available = build["providers"]
         if provider not in available:
             raise ValueError(
                 f"the installed ONNX Runtime has no provider {provider!r}, only "
                 f"{', '.join(available)}; run `aten-dispatch kernels` where it is installed, "
                 "and pass that file as the target"
             )
-        kernels = None
-        if (definitions := runtime.kernel_definitions()) is not None:
-            kernels = [
-                Kernel(
-                    entry.provider,
-                    entry.domain,
-                    entry.op_name,
-                    entry.version_range[0],
-                    entry.version_range[1],
-                    {key: sorted(types) for key, types in sorted(entry.type_constraints.items())},
-                )
-                for entry in definitions
-                if entry.provider in (provider, CPU)
-            ]
-        return cls(provider, module.__version__, runtime.newest_opset(), kernels)
+        kernels, fallback = None, None
+        if build["kernels"] is None:
+            run = functools.partial(onnxruntime_calls.run, provider=provider)
+            fallback = RuntimeTarget("ONNX Runtime", run, version=repr(onnxruntime_calls.stamp()))
+        else:
+            listed = (Kernel(**record) for record in build["kernels"])
+            kernels = [kernel for kernel in listed if kernel.provider in (provider, CPU)]
+        return cls(
+            provider,
+            build["version"],
+            build["max_opset"],
+            kernels,
+            build["max_ir_version"],
+            RuntimeSchemas(build["schemas"] or ()),
+            fallback,
+        )
 
     @classmethod
     @checked
     def load(cls, path: files.PathLike) -> "KernelTarget":
         """Read a file that `save` wrote. Raises a ValueError for any other."""
-        text = files.read_json_bytes(path)
-        with files.json_document(text, FORMAT, VERSION, os.fspath(path)) as document:
+        with target_files.opened(path, target_files.KERNELS) as document:
             if "kernels" not in document:
                 raise ValueError('"kernels" is missing')
             records = field(document, "kernels", list | None)
@@ -104,16 +117,20 @@ class KernelTarget:
                 field(document, "runtime_version", str),
                 field(document, "max_opset", int),
                 None if records is None else map(_read_kernel, records),
+                field(document, "max_ir_version", int | None),
+                RuntimeSchemas(field(document, "schemas", list | None) or ()),
             )
 
     def to_json(self) -> str:
         """Render as versioned JSON."""
         document = {
-            "format": FORMAT,
-            "version": VERSION,
+            "format": target_files.FORMAT,
+            "version": target_files.KERNELS,
             "provider": self.provider,
             "runtime_version": self.runtime_version,
             "max_opset": self.max_opset,
+            "max_ir_version": self.max_ir_version,
+            "schemas": self.schemas.records,
             "kernels": None if self.kernels is None else [item._asdict() for item in self.kernels],
         }
         return json.dumps(document, indent=1)
@@ -126,6 +143,8 @@ class KernelTarget:
     def judge(self, node: TypedNode) -> Verdict:
         """Look the node up in the table, and then among the quirks."""
         listed = self._by_table(node.without_sizes())
+        if listed.legal is None and self._fallback is not None:
+            listed = self._fallback.judge(node)
         quirk = None if listed.legal is False else _QUIRKS.verdict(node)
         if quirk is None or (quirk.legal and listed.legal is None):
             return listed
@@ -138,7 +157,9 @@ class KernelTarget:
     def _look_up(self, node: TypedNode) -> Verdict:
         if not node.domain and node.opset > self.max_opset:
             return Verdict(False, f"ONNX Runtime loads no opset above {self.max_opset}")
-        schema = schema_of(node.domain, node.op_type, node.opset)
+        schema = schema_of(node.domain, node.op_type, node.opset) or self.schemas.of(node)
+        if schema is None and node.domain in self.schemas.domains:
+            return Verdict(False, f"ONNX Runtime has no operator {node.domain}::{node.op_type}")
         if self.kernels is None or schema is None:
             return Verdict(None, f"ONNX Runtime's kernel table does not cover {node}")
         if node.op_type == "Constant" or self._providers(schema, node):

@@ -136,8 +136,12 @@ def ask(question: str, model: bytes = b"") -> Any:
         return [_kernel_record(entry) for entry in state.get_all_opkernel_def()]
     if question == "schemas":
         schemas = state.get_all_operator_schema()
-        return [_schema_record(own) for own in schemas if not onnx.defs.has(own.name, own.domain)]
+        return [_schema_record(own) for own in schemas if not _is_standard(own)]
     raise ValueError(f"unknown question {question!r}")
+
+
+def _is_standard(schema: Any) -> bool:
+    return schema.domain.startswith("ai.onnx") or onnx.defs.has(schema.name, schema.domain)
 
 
 def _kernel_record(entry: Any) -> dict[str, Any]:
@@ -153,12 +157,7 @@ def _kernel_record(entry: Any) -> dict[str, Any]:
 
 def _schema_record(schema: Any) -> dict[str, Any]:
     def formal(parameter: Any) -> dict[str, Any]:
-        return {
-            "name": parameter.name,
-            "variable": parameter.typeStr,
-            "allowed": sorted(parameter.types),
-            "homogeneous": parameter.isHomogeneous,
-        }
+        return {"name": parameter.name, "variable": parameter.typeStr}
 
     return {
         "domain": schema.domain,
@@ -166,5 +165,4 @@ def _schema_record(schema: Any) -> dict[str, Any]:
         "since": schema.since_version,
         "inputs": [formal(parameter) for parameter in schema.inputs],
         "outputs": [formal(parameter) for parameter in schema.outputs],
-        "attributes": sorted(schema.attributes),
     }

@@ -4,7 +4,7 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ml_dtypes
@@ -27,9 +27,17 @@ def check_installed() -> None:
 
 def run(model: bytes, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
     """Run a serialised ONNX model on the CPU plugin, in this process."""
+    return load(model)(inputs)
+
+
+def load(model: bytes) -> Callable[[Mapping[str, NDArray[Any]]], list[NDArray[Any]]]:
+    """Compile a serialised model, and return a function that runs it."""
     core = _core()
     compiled = core.compile_model(core.read_model(model), "CPU", _SETTINGS)
-    request = compiled.create_infer_request()
+    return functools.partial(_call, compiled, compiled.create_infer_request())
+
+
+def _call(compiled: Any, request: Any, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
     for port, array in _ports(compiled.inputs, inputs):
         tensor = request.get_tensor(port)
         tensor.shape = array.shape

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from dispatch.files import field
+from dispatch.graph.schemas import Formal, Schema
 from dispatch.targets.protocol import TypedNode
-from dispatch.targets.specification import Formal, Schema
 
 
 class RuntimeSchemas:
@@ -33,14 +33,9 @@ def _read_schema(record: Any) -> Schema:
     inputs, outputs = (
         tuple(map(_read_formal, field(record, name, list))) for name in ("inputs", "outputs")
     )
-    attributes = dict.fromkeys(field(record, "attributes", list, str), 0)
-    return Schema(None, field(record, "since", int), inputs, outputs, attributes)
+    # Only types are looked up in a kernel table, so attributes are not kept.
+    return Schema(None, field(record, "since", int), inputs, outputs, {}, {}, frozenset(), 0)
 
 
 def _read_formal(record: Any) -> Formal:
-    return Formal(
-        field(record, "name", str),
-        field(record, "variable", str),
-        frozenset(field(record, "allowed", list, str)),
-        field(record, "homogeneous", bool),
-    )
+    return Formal(field(record, "name", str), field(record, "variable", str), frozenset(), True)

@@ -1,9 +1,13 @@
 """From the `target=` option to a target."""
 
+import functools
 import os
 
 from dispatch import files
+from dispatch.targets import openvino, target_files
 from dispatch.targets.kernels import KernelTarget
+from dispatch.targets.probing.runtime_target import RuntimeTarget
+from dispatch.targets.probing.verdicts import RecordedTarget
 from dispatch.targets.protocol import Target
 from dispatch.targets.specification import DefaultTarget, SpecificationTarget
 
@@ -20,11 +24,19 @@ def select(target: TargetLike) -> Target:
     name, _, provider = text.partition(":")
     if text in _BY_NAME:
         return _BY_NAME[text]
+    if text == "openvino":
+        return _openvino()
     if name == "onnxruntime":
         return KernelTarget.from_onnxruntime(*filter(None, [provider]))
     if not os.path.isfile(text):
         raise ValueError(
             f"unknown target {text!r}: use spec, onnx, onnxruntime, onnxruntime:PROVIDER, "
-            "or the path of a target file"
+            "openvino, or the path of a target file"
         )
-    return KernelTarget.load(text)
+    return (RecordedTarget if target_files.holds_verdicts(text) else KernelTarget).load(text)
+
+
+@functools.cache
+def _openvino() -> RuntimeTarget:
+    openvino.check_installed()
+    return RuntimeTarget("OpenVINO", openvino.run)

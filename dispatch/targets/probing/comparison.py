@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.targets.probing.values import Array, is_float
+from dispatch.targets.probing.values import Array, finite, is_float
 
 # Both relative and absolute. float64's is tight enough to show a detour through float32.
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 4e-2}
@@ -37,10 +37,10 @@ def mismatch(
             tolerance = _TOLERANCES.get(right.dtype.name, 0.0)
             ours, right = ours.astype(np.float64), right.astype(np.float64)
             wrong = ~np.isclose(ours, right, tolerance, tolerance, equal_nan=True)
-            if only_finite:
-                wrong &= np.isfinite(right)
         else:
             wrong = np.asarray(ours != right)
+        for array in (right, *operands) if only_finite else ():
+            wrong = wrong & finite(array)
         if wrong.any():
             index = int(np.argmax(wrong))
             given = [_spell(np.broadcast_to(item, wrong.shape).flat[index]) for item in operands]

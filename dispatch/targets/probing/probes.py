@@ -9,12 +9,12 @@ import onnx
 import onnx.parser
 from onnx import helper, numpy_helper
 
+from dispatch.graph.schemas import schema_of
 from dispatch.targets.probing import arguments, values
 from dispatch.targets.probing.arguments import Sizes
 from dispatch.targets.probing.questions import ANY_CONSTANT, Shape
 from dispatch.targets.probing.values import Array
 from dispatch.targets.protocol import TensorAttribute, TypedNode
-from dispatch.targets.specification import schema_of
 
 _MOST_ELEMENTS = 2**22
 _HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
@@ -108,7 +108,7 @@ def _guesses(node: TypedNode) -> Iterator[tuple[Sizes, ...]]:
             known += [abs(item) for item in constant] + [sum(constant)]
     sizes = list(dict.fromkeys([5, *(size for size in known if 1 < size <= 512), 12, 1, 32]))
     names = _names(node)
-    for rank in [len(first)] if first is not None else dict.fromkeys([max(ranks + [2]), 3, 4, 1]):
+    for rank in [len(first)] if first is not None else dict.fromkeys([max([*ranks, 2]), 3, 4, 1]):
         for size in sizes[:12]:
             yield tuple(
                 _sizes(shape, arguments.usual_shape(node, name, rank), rank, size)
@@ -162,7 +162,9 @@ def _build(node: TypedNode, shapes: Sequence[Sizes], ir_version: int | None) -> 
     return Probe(model, ordinary, {**ordinary, **extreme} if extreme else None)
 
 
-def _array(node: TypedNode, position: int, role: str, shapes: Sequence[Sizes]) -> tuple[Array, bool]:
+def _array(
+    node: TypedNode, position: int, role: str, shapes: Sequence[Sizes]
+) -> tuple[Array, bool]:
     """Return one input's array, and whether it is data that may take any value."""
     dtype = helper.tensor_dtype_to_np_dtype(_element(str(node.inputs[position])))
     shape, numbers = shapes[position], node.constants[position]

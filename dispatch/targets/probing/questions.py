@@ -49,7 +49,9 @@ def questions(node: TypedNode) -> list[TypedNode]:
 def key(question: TypedNode) -> str:
     """Spell a question for caches and target files. The spelling is part of the file format."""
     fields = "domain op_type opset inputs outputs attributes shapes constants".split()
-    return json.dumps([getattr(question, name) for name in fields], separators=(",", ":"))
+    return json.dumps(
+        [getattr(question, name) for name in fields], separators=(",", ":"), default=repr
+    )
 
 
 def at_own_size(node: TypedNode) -> TypedNode:

@@ -13,15 +13,20 @@ import onnx
 from dispatch import files
 from dispatch.diagnostics.record import printable
 from dispatch.diagnostics.rules import checked
-from dispatch.targets import cache
+from dispatch.graph import assumptions
+from dispatch.targets import cache, onnxruntime_quirks
 from dispatch.targets.child import CallError, Child, DeathError
 from dispatch.targets.probing import probes, questions, running, verdicts
 from dispatch.targets.probing.trial import Trial, summarise
 from dispatch.targets.probing.values import Array
 from dispatch.targets.protocol import TypedNode, Verdict
+from dispatch.targets.quirks import Effect, Quirks
 
 # The runtime's limits are sought with the first of these operators and opsets that it runs.
 _SIMPLEST = (("Add", 13), ("Relu", 13), ("Add", 11), ("Add", 18), ("Add", 20), ("Identity", 13))
+_WRONG_ON_ONNXRUNTIME = Quirks(
+    quirk for quirk in onnxruntime_quirks.QUIRKS if quirk.effect is Effect.WRONG
+)
 
 
 class RuntimeTarget:
@@ -136,7 +141,9 @@ class RuntimeTarget:
             ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
             if runs(op_type, opset, ir_version):
                 ir_versions = range(onnx.IR_VERSION, ir_version, -1)
-                newest = next((item for item in ir_versions if runs(op_type, opset, item)), ir_version)
+                newest = next(
+                    (item for item in ir_versions if runs(op_type, opset, item)), ir_version
+                )
                 opsets = range(onnx.defs.onnx_opset_version(), opset, -1)
                 return next((item for item in opsets if runs(op_type, item, newest)), opset), newest
             if len(deaths) == tried == 2:
@@ -168,7 +175,9 @@ class RuntimeTarget:
 
 
 def _is_sound_on_onnxruntime(node: TypedNode) -> bool:
-    return True
+    # The verdict is kept, so it must not depend on what this export may assume.
+    with assumptions.finite(False):
+        return _WRONG_ON_ONNXRUNTIME.verdict(node) is None
 
 
 def _simple_model(op_type: str, opset: int, ir_version: int) -> tuple[bytes, dict[str, Array]]:

@@ -14,6 +14,7 @@ from dispatch.targets.probing import comparison, probes, references, values
 from dispatch.targets.probing.probes import Probe
 from dispatch.targets.probing.questions import ELEMENTWISE
 from dispatch.targets.probing.values import Array
+from dispatch.targets.probing.verdicts import AVOIDED, NOT_FINITE
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict, short
 
 _REFERENCE_SECONDS = 60.0
@@ -94,7 +95,9 @@ class Trial:
                 return Verdict(None, f"{self.name} runs {self.node} only with constant weights")
             return self._failure(error)
         opinions = itertools.chain([opinion], others)
-        fault, witnesses = self._fault(actual, probe.ordinary, opinions, is_ordinary=True)
+        # A NaN that an ordinary input leads to, as in Sqrt(-1), is judged with the extreme values.
+        only_finite = all(values.finite(array).all() for array in probe.ordinary.values())
+        fault, witnesses = self._fault(actual, probe.ordinary, opinions, only_finite)
         if fault and witnesses == [references.ONNX] and self.node.op_type in references.DOUBTED:
             reason = f"{self.name} and {references.ONNX} disagree on {self.node}"
             return Verdict(None, f"{reason}, and either may be right: {fault}")
@@ -103,35 +106,38 @@ class Trial:
         return LEGAL if probe.extreme is None else self._on_extremes(probe, model, probe.extreme)
 
     def _on_extremes(self, probe: Probe, model: bytes, inputs: Mapping[str, Array]) -> Verdict:
+        """A fault here leaves the node usable, under a remark that says where it is wrong."""
         try:
             actual = self.run(model, inputs)
         except CallError as error:
             fault: str | None = summarise(error)
+            finite_fault = fault
         else:
-            fault, _ = self._fault(actual, inputs, self._opinions(probe.model, inputs))
+            opinions = itertools.tee(self._opinions(probe.model, inputs))
+            fault, _ = self._fault(actual, inputs, opinions[0])
+            finite_fault = fault and self._fault(actual, inputs, opinions[1], only_finite=True)[0]
         if not fault:
             return LEGAL
         # Ordinary sums overflow a narrow integer, so its limits are no corner case.
-        kinds = (*self.node.inputs, *self.node.outputs)
-        if all(re.fullmatch(r"u?int(8|16)|bool", short(kind)) for kind in kinds if kind):
+        kinds = [short(kind) for kind in (*self.node.inputs, *self.node.outputs) if kind]
+        if all(re.fullmatch(r"u?int(8|16)|bool", kind) for kind in kinds):
             return self._wrong(fault)
-        return Verdict(True, f"{self.name} runs {self.node} wrongly on extreme values: {fault}")
+        start = f"{self.name} runs {self.node} wrongly on"
+        if "float" not in kinds[0]:
+            return Verdict(True, f"{start} very large integers: {fault}")
+        if finite_fault and self.node.op_type in ELEMENTWISE:
+            return Verdict(True, f"{start} extreme values: {finite_fault}", cost=AVOIDED)
+        return Verdict(True, f"{start} {NOT_FINITE}: {fault}", cost=AVOIDED)
 
     def _fault(
         self,
         actual: Sequence[Array],
         inputs: Mapping[str, Array],
         opinions: Iterator[Opinion],
-        is_ordinary: bool = False,
+        only_finite: bool = False,
     ) -> tuple[str | None, list[str]]:
         """Each reference has faults of its own, so agreeing with either one is enough."""
         operands = list(inputs.values()) if self.node.op_type in ELEMENTWISE else []
-        # A NaN that an ordinary input leads to, as in Sqrt(-1), is judged with the extreme values.
-        only_finite = is_ordinary and all(
-            np.isfinite(array.astype(np.float64)).all()
-            for array in inputs.values()
-            if values.is_float(array.dtype)
-        )
         first, witnesses = None, []
         for witness, expected in opinions:
             if self.node.op_type in _RANDOM:

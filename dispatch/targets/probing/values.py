@@ -36,6 +36,11 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name
 
 
+def finite(array: Array) -> Array:
+    """Say which elements are neither NaN nor infinite, in any dtype."""
+    return np.isfinite(array.astype(np.float64) if is_float(array.dtype) else np.zeros(array.shape))
+
+
 def ordinary(node: TypedNode, position: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Return values on which a runtime that differs from the specification is plainly wrong."""
     generator = np.random.default_rng(position)
@@ -75,7 +80,8 @@ def extreme(node: TypedNode, position: int, usual: Array) -> Array | None:
     if position or node.op_type in ("Range", "Shape", "Size", "OneHot", "ConstantOfShape"):
         return None
     changed = usual.copy()
-    if dtype.kind in "iu" and dtype.itemsize >= 4:
+    # A short list of integers is nearly always one of sizes, which are never that large.
+    if dtype.kind in "iu" and dtype.itemsize >= 4 and (usual.ndim > 1 or usual.size > 5):
         changed.flat[:: max(usual.size // 4, 1)] = 2 ** (5 * dtype.itemsize + 5) + 1
     elif is_float(dtype) and node.op_type in _MEETS_INFINITY:
         changed[...] = -math.inf

@@ -1,18 +1,21 @@
 """A table of what probes found, which is a target by itself and can be kept in a file."""
 
+import dataclasses
 import json
-import os
 from collections.abc import Callable
 from typing import Any
 
 from dispatch import files
 from dispatch.diagnostics.rules import checked
 from dispatch.files import field
+from dispatch.graph import assumptions
+from dispatch.targets import target_files
 from dispatch.targets.probing import questions
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict
 
-FORMAT = "aten-dispatch-target"
-VERSION = 2
+# A node that is wrong only on extreme values is given this cost, so that any pattern is preferred.
+AVOIDED = 1000.0
+NOT_FINITE = "NaN or infinity"
 
 
 class RecordedTarget:
@@ -31,8 +34,7 @@ class RecordedTarget:
     @classmethod
     def load(cls, path: files.PathLike) -> "RecordedTarget":
         """Read a file that `save` wrote. Raises a ValueError for any other."""
-        text = files.read_json_bytes(path)
-        with files.json_document(text, FORMAT, VERSION, os.fspath(path)) as document:
+        with target_files.opened(path, target_files.VERDICTS) as document:
             return cls(
                 field(document, "name", str),
                 field(document, "max_opset", int | None),
@@ -43,8 +45,8 @@ class RecordedTarget:
     def to_json(self) -> str:
         """Render as versioned JSON."""
         document = {
-            "format": FORMAT,
-            "version": VERSION,
+            "format": target_files.FORMAT,
+            "version": target_files.VERDICTS,
             "name": self.name,
             "max_opset": self.max_opset,
             "max_ir_version": self.max_ir_version,
@@ -74,14 +76,15 @@ class RecordedTarget:
             verdict = self.verdicts.get(key, unknown)
             if verdict.legal is False:
                 return verdict
-            found.append(verdict)
+            is_moot = NOT_FINITE in verdict.reason and verdict.legal and assumptions.is_finite()
+            found.append(LEGAL if is_moot else verdict)
         # An unknown outweighs a remark, and a remark outweighs plain approval.
         return max(found, key=lambda verdict: (verdict.legal is None, bool(verdict.reason)))
 
 
 def to_record(key: str, verdict: Verdict) -> dict[str, Any]:
     """Spell one entry of the table for JSON."""
-    return {"node": key, "legal": verdict.legal, "wrong": verdict.wrong, "reason": verdict.reason}
+    return {"node": key, **dataclasses.asdict(verdict)}
 
 
 def from_record(record: Any) -> tuple[str, Verdict]:
@@ -89,4 +92,6 @@ def from_record(record: Any) -> tuple[str, Verdict]:
     key, reason = field(record, "node", str), field(record, "reason", str)
     if "legal" not in record:
         raise ValueError('"legal" is missing')
-    return key, Verdict(field(record, "legal", bool | None), reason, field(record, "wrong", bool))
+    legal, wrong = field(record, "legal", bool | None), field(record, "wrong", bool)
+    verdict = Verdict(legal, reason, wrong, field(record, "cost", int | float | None))
+    return key, LEGAL if verdict == LEGAL else verdict
