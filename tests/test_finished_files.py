@@ -43,7 +43,6 @@ def test_each_node_is_found_in_subgraphs_and_functions_too(tmp_path):
         ("int32", "com.microsoft.Gelu", ["AD301"]),
         ("float", "com.microsoft.Unheard", ["AD301"]),
         ("float", "mine.Gelu", ["AD304"]),
-        ("float", "unimported.Gelu", ["AD301"]),
         ("float", "Unheard", ["AD301"]),
     ],
 )
@@ -85,6 +84,7 @@ def test_weights_are_not_read(tmp_path, external):
         (b"PK\x03\x04 a checkpoint", "not a valid ONNX file"),
         ("g (float x) => (float y) { y = Relu(nothing) }", "'nothing'"),
         ("g (float x) => (float y) { a = Relu(y)  y = Relu(a) }", "cycle"),
+        ("g (float x) => (float y) { y = unimported.Gelu(x) }", "domain unimported"),
         (TROUBLED.replace("y = Erf(x)", "y = local.Twice(x)"), "calls itself"),
     ],
 )

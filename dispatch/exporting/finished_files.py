@@ -79,16 +79,14 @@ def _verdicts(model: ir.Model, target: Target) -> Iterator[tuple[str, TypedNode,
     judge = Judge(target, model.opset_imports.get("", 0))
     for position, node in enumerate(model.graph.all_nodes()):
         label = node.name or f"{node.op_type} #{position}"
-        opset = model.opset_imports.get(node.domain)
+        opset = model.opset_imports.get(node.domain, 1)
         try:
-            typed = typed_nodes.describe(node, opset or 1)
+            typed = typed_nodes.describe(node, opset)
         except (ValueError, TypeError) as error:
-            typed = TypedNode(node.domain, node.op_type, opset or 1, (), ())
+            typed = TypedNode(node.domain, node.op_type, opset, (), ())
             yield label, typed, Verdict(False, f"a constant of it is damaged: {error}")
             continue
-        if opset is None:
-            yield label, typed, Verdict(False, f"the file imports no opset of {node.domain!r}")
-        elif node.domain or opset <= _newest_opset(target):
+        if node.domain or opset <= _newest_opset(target):
             yield label, typed, _verdict(node, typed, judge)
 
 

@@ -32,6 +32,9 @@ def read_typed(path: str) -> bytes:
         model = onnx.ModelProto.FromString(_stripped(file, size, onnx.ModelProto.DESCRIPTOR, 0))
     if not (model.ir_version and model.HasField("graph") and model.opset_import):
         raise ValueError("it lacks an IR version, a graph or an opset" if size else "it is empty")
+    _check_text(model)
+    if any(not 0 < item.version < 2**31 for item in model.opset_import):
+        raise ValueError("the number of an opset is out of range")
     for item in (*model.opset_import, *_nodes(model.graph.node)):
         if item.domain == "ai.onnx":
             item.domain = ""
@@ -103,6 +106,19 @@ def _nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         yield node
         for graph in _subgraphs(node):
             yield from _nodes(graph.node)
+
+
+def _check_text(message: Any) -> None:
+    """protobuf hands over as bytes a string that is not UTF-8. In a remark that is harmless."""
+    for field, value in message.ListFields():
+        items = value if field.is_repeated else [value]
+        if field.name in ("doc_string", "metadata_props", "producer_name"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for item in items:
+                _check_text(item)
+        elif field.type == field.TYPE_STRING and any(isinstance(item, bytes) for item in items):
+            raise ValueError(f"one {field.name} in it is not text")
 
 
 def _check_names(graph: onnx.GraphProto, outer: frozenset[str]) -> None:

@@ -25,6 +25,7 @@ from dispatch.patterns.objections import Grade
 from dispatch.proof import results
 from dispatch.proof.bound_calls import BoundCall, is_selection
 from dispatch.targets import runtime
+from dispatch.targets.protocol import Target
 from dispatch.torch_internals import pytree
 
 _UNINITIALISED = frozenset(
@@ -50,7 +51,9 @@ def verify(
     found = []
     # Verifying must not move the caller's random number generator.
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        fault = _compare_model(source, translated, _least_tolerance(nodes, options), is_random)
+        fault = _compare_model(
+            source, translated, _least_tolerance(nodes, options), is_random, options.judge.target
+        )
         if fault:
             headline = "the model differs from eager PyTorch"
             found.append(Diagnostic(rules.MODEL_MISMATCH, headline, notes=(fault,)))
@@ -86,7 +89,11 @@ def _least_tolerance(nodes: Sequence[Node], options: Options) -> float:
 
 
 def _compare_model(
-    source: Source, translated: torch.onnx.ONNXProgram, tolerance: float, is_random: bool
+    source: Source,
+    translated: torch.onnx.ONNXProgram,
+    tolerance: float,
+    is_random: bool,
+    target: Target,
 ) -> str | None:
     program = translated.exported_program
     assert program is not None
@@ -96,9 +103,9 @@ def _compare_model(
     pairs = zip(kinds, _user_inputs(source, program), strict=True)
     inputs = [value for spec, value in pairs if not hasattr(spec.arg, "value")]
     try:
-        actual = _run(translated.model, inputs)
+        actual = _run(translated.model, inputs, target)
     except Exception as error:
-        return f"ONNX Runtime raised {describe_exception(error)}"
+        return f"{getattr(target, 'name', 'ONNX Runtime')} raised {describe_exception(error)}"
     if is_random:
         return None
     module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
@@ -107,9 +114,12 @@ def _compare_model(
     return comparison.difference(actual, comparison.flatten(expected), tolerance)
 
 
-def _run(model: ir.Model, inputs: Sequence[Any]) -> list[torch.Tensor]:
+def _run(model: ir.Model, inputs: Sequence[Any], target: Target) -> list[torch.Tensor]:
     names = [value.name or "" for value in model.graph.inputs]
     feeds = dict(zip(names, map(comparison.as_tensor, inputs), strict=True))
+    if run := getattr(target, "run", None):
+        arrays = {name: runtime.to_array(tensor) for name, tensor in feeds.items()}
+        return list(map(runtime.from_array, run(ir.to_proto(model).SerializeToString(), arrays)))
     if not model.graph.initializers:
         return runtime.Session(ir.to_proto(model).SerializeToString())(feeds)
     with tempfile.TemporaryDirectory() as folder:
@@ -199,9 +209,10 @@ class _NodeByNode(torch.fx.Interpreter):
             if getattr(example_of(item), "dtype", None) in dtypes.HALVES:
                 least = max(least, comparison.TOLERANCES[example_of(item).dtype])
         try:
-            actual = _run(model, [self.env[item] for item in values])
+            actual = _run(model, [self.env[item] for item in values], self._options.judge.target)
         except Exception as error:
-            fault: str | None = f"ONNX Runtime raised {describe_exception(error)}"
+            name = getattr(self._options.judge.target, "name", "ONNX Runtime")
+            fault: str | None = f"{name} raised {describe_exception(error)}"
         else:
             eager = comparison.flatten([eager for _, eager in compared])
             fault = comparison.difference(actual, eager, least)
