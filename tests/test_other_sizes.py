@@ -26,6 +26,12 @@ RESIZED = {
     "cumprod": (lambda x: x.cumprod(1), (3, 4), (0, 4), (3, 0), (1, 9)),
     "scans": (lambda x: (*x.cummax(1), x.logcumsumexp(1)), (3, 4), (0, 4), (3, 0), (2, 1), (1, 9)),
     "roll": (lambda x: (x.roll(7, 0), x.roll(-2)), (3, 4), (0, 4), (5, 1)),
+    "repeat": (
+        lambda x: (x.repeat_interleave(2, 0), x.repeat_interleave(3)),
+        (3, 4),
+        (3, 0),
+        (0, 2),
+    ),
     "circular": (lambda x: functional.pad(x, (2, 1), "circular"), (2, 3, 4), (0, 3, 2)),
     "unshuffle": (lambda x: functional.pixel_unshuffle(x, 2), (2, 3, 4, 4), (1, 3, 6, 2)),
     "distances": (lambda x: (torch.cdist(x, x, 1), torch.pdist(x)), (3, 4), (1, 2), (150, 9)),

@@ -109,7 +109,10 @@ def _disturbed(step, operands, dtypes, dtype, skips_rounding, is_ideal, generato
             error = max(error, torch.finfo(dtype).eps)
             result = result * (1 + _noise(result, error, generator))
             if accuracy == SATURATING:
-                result = result + _noise(result, _UNITS * torch.finfo(working).eps, generator)
+                # What is that near to 0 or 1 may also have arrived there.
+                reach, limit = _UNITS * torch.finfo(working).eps, result.round().clamp(-1, 1)
+                arrives = ((result - limit).abs() < reach) & (_noise(result, 1, generator) > 0)
+                result = torch.where(arrives, limit, result + _noise(result, reach, generator))
         result = result.to(torch.float32 if skips_rounding else dtype)
     if accuracy in (TIED, SUMMED) and result.is_floating_point():
         flips = (result == 0) & (_noise(result, 1, generator) > 0)

@@ -52,6 +52,17 @@ def _shifts_bool(x, n):
     return x.dtype is torch.bool
 
 
+def _rounds_exponent(x, s):
+    """Eager's vector code rounds the exponent to float32, and its code for the tail does not."""
+    return x.dtype is not torch.float64 and s % 1 and not torch.tensor(s) % 1 and (x < 0).any()
+
+
+def _multiplies_infinity_by_zero(x, *_, **__):
+    """Whether a kernel multiplies by a weight of 0 or skips it is its own choice."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    return not (x.to(dtype).square() * x.numel()).isfinite().all()
+
+
 def _positions(x, dim):
     return torch.arange(x.shape[dim])
 
@@ -186,7 +197,7 @@ define(
     **unary("reciprocal sqrt rsqrt exp exp2 expm1 log log2 log1p tan atan asin sinh cosh asinh"),
     **unary("leaky_relu log10 acosh atanh softsign"),
     **binary("atan2 hypot pow xlogy"),
-    **with_scalar("div pow"),
+    **with_scalar("div"),
     add_scaled=lambda x, y, k: torch.add(x, y, alpha=k),
     addcmul=lambda x, y, z: torch.addcmul(x, y, z),
     var=lambda x, dim, keep: x.var(dim, keepdim=keep),
@@ -202,7 +213,6 @@ define(
     rms_norm=lambda x, width: functional.rms_norm(x, (width,), eps=1e-5),
     group_norm=lambda x: functional.group_norm(x, 1),
     normalize=lambda x, dim: functional.normalize(x, dim=dim),
-    attention=lambda x, keep: functional.scaled_dot_product_attention(x, x, x, is_causal=keep),
 )
 define(
     SUMMED,
@@ -224,6 +234,12 @@ define(
     avg_pool_plane=lambda x, n, keep: functional.avg_pool2d(x, n, 2, n // 2, keep),
     adaptive_pool=lambda x, n: functional.adaptive_avg_pool1d(x, n),
     avg_pool=lambda x, n, keep: functional.avg_pool1d(x, n, 1, n // 2, count_include_pad=keep),
+)
+define(ROUNDED, False, _rounds_exponent, **with_scalar("pow"))
+define(
+    SUMMED,
+    False,
+    _multiplies_infinity_by_zero,
     resize=lambda x, n: functional.interpolate(x, scale_factor=n, mode="linear"),
 )
 
@@ -235,6 +251,12 @@ define(
     ),
     spelled_gelu=lambda x: x * 0.5 * (1 + torch.erf(x / 2**0.5)),
     quick_gelu=lambda x: x * torch.sigmoid(1.702 * x),
+)
+define(
+    SATURATING,
+    False,
+    _multiplies_infinity_by_zero,
+    attention=lambda x, keep: functional.scaled_dot_product_attention(x, x, x, is_causal=keep),
     masked_attention=lambda x, y: functional.scaled_dot_product_attention(x, x, x, y),
     padded_attention=lambda x: functional.scaled_dot_product_attention(x, x, x, x[..., :1].mT > 0),
 )

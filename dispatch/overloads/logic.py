@@ -11,7 +11,7 @@ from dispatch.overloads.vocabulary import Tensor
 
 
 @register(
-    ["aten::logical_and", "aten::logical_or", "aten::logical_xor"],
+    ["aten::logical_or", "aten::logical_xor"],
     when=lambda self, other: self.dtype is not other.dtype,
 )
 @Decomposition

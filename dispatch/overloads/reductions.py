@@ -42,7 +42,7 @@ def variance(
 ) -> Tensor:
     """With no degree of freedom left eager divides by zero, and torchlib by a negative number."""
     deviation = inp - inp.mean(dims, keepdim=True)
-    count = math.prod(inp.shape[dim] for dim in dims or range(inp.ndim))
+    count = math.prod(_reduced_sizes(inp, dims))
     divisor = torch.scalar_tensor(count, dtype=inp.dtype, device=inp.device)
     return (deviation * deviation).sum(dims) / (divisor - (correction or 0)).clamp_min(0)
 
@@ -54,6 +54,17 @@ def variance(
 def norm_of_all(self: FloatTensor, ord: float, dim: Any, keepdim: bool, *, dtype: Any) -> Any:
     """torchlib flattens the tensor, and so keeps none of its dimensions."""
     return torch.linalg.vector_norm(self, ord, dtype=dtype).reshape([1] * self.ndim)
+
+
+def _sums_half_powers(self: Tensor, ord: float, dtype: torch.dtype | None) -> bool:
+    return dtype is None and self.element_size() == 2 and ord not in (1, 2, math.inf, -math.inf)
+
+
+@register("aten::linalg_vector_norm", when=_sums_half_powers)
+@Decomposition
+def norm_of_halves(self: FloatTensor, ord: float, dim: Any, keepdim: bool, *, dtype: Any) -> Any:
+    """Eager sums the powers in float32. In float16 they overflow long before their root does."""
+    return torch.linalg.vector_norm(self.float(), ord, dim, keepdim).to(self.dtype)
 
 
 def _reduced_sizes(x: Tensor, dim: int | Sequence[int] | None) -> list[Any]:

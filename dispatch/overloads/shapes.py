@@ -125,6 +125,16 @@ def _has_dynamic_size(self: Tensor) -> bool:
     return not is_static(*self.shape)
 
 
+@register("aten::repeat_interleave.self_int", when=_has_dynamic_size)
+@Decomposition
+def repeat_each(self: AnyTensor, repeats: int, dim: int | None = None, **_: Any) -> Tensor:
+    """torchlib leaves Reshape to work out a size, which it cannot where another is 0."""
+    self, dim = (self.reshape(self.numel()), 0) if dim is None else (self, dim % self.ndim)
+    before, size, after = self.shape[:dim], self.shape[dim], self.shape[dim + 1 :]
+    repeated = self.unsqueeze(dim + 1).expand(*before, size, repeats, *after)
+    return repeated.reshape(*before, size * repeats, *after)
+
+
 def _regrouped(x: Value, split: list[Any], order: list[int], joined: list[Any]) -> Value:
     """Split the last three dimensions into five, reorder those, and join them into three."""
     batch, leading = op.Shape(x, end=-3), count_of(x, range(len(x.shape) - 3))

@@ -83,6 +83,7 @@ CASES = joined(
         "aten::roll": [
             (lambda x: x.roll((-7, x.shape[0]), (0, 1)).roll(5), x, DYNAMIC),
         ],
+        "aten::repeat_interleave.self_int": [(lambda x: x.repeat_interleave(2, -2), x, DYNAMIC)],
         "aten::split.Tensor": [(lambda x: x.chunk(2, 0), x, DYNAMIC)],
         "aten::pad": [
             (lambda x: functional.pad(x, (-6, 3), "reflect"), cube[0]),
@@ -104,9 +105,10 @@ REFUSALS = {
     )
 }
 # Later versions of torch get `take` and `bucketize` right. `unbind` only has fewer nodes.
-# `roll` fails only at the size 0, which tests/test_other_sizes.py tries.
+# `roll` and others fail only at the size 0, which tests/test_other_sizes.py tries.
 RIGHT_WITHOUT = {
     "aten::roll",
+    "aten::repeat_interleave.self_int",
     "aten::pixel_shuffle",
     "aten::pixel_unshuffle",
     "aten::take",

@@ -60,6 +60,8 @@ FUNCTIONS_OF_SIZES = "sqrt sin cos tanh log2 tan sinh cosh asin acos atan".split
 
 CASES = joined(
     calls(
+        ("logical_or logical_xor", whole, x),
+        ("threshold", whole * 0, -0.5, 1.5),
         ("view.dtype view_copy.dtype", odd, torch.int32),
         ("view.dtype", wide, torch.uint8),
         ("view.dtype", whole.to(torch.int8).abs(), torch.float16),
