@@ -9,10 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from dispatch import torch_internals
 from dispatch.torch_internals import pytree
+
+_VMAP_LEVELS = {"_vmap_decrement_nesting": 1, "_vmap_increment_nesting": -1}
+_CHECKS_METADATA = torch.ops.aten._assert_tensor_metadata.default
 
 
 def spelled_out(program: ExportedProgram) -> ExportedProgram:
@@ -23,15 +26,39 @@ def spelled_out(program: ExportedProgram) -> ExportedProgram:
     torch_internals.set_graph(program, module, program.graph_signature)
     for owner, call in _calls(module):
         _replace(owner, call)
-        owner.graph.eliminate_dead_code(_must_stay)
+        _drop_block_masks(owner.graph)
         owner.delete_all_unused_submodules()
         owner.recompile()
     return program
 
 
-def _must_stay(node: Node) -> bool:
-    """A block mask is made under vmap, whose levels are entered and left by calls without users."""
-    return node.is_impure() or "functorch" in (getattr(node.target, "__module__", None) or "")
+def _drop_block_masks(graph: Graph) -> None:
+    """Nothing reads their blocks now. They are made under vmap, which counts as a side effect."""
+    region: list[Node] = []
+    depth = 0
+    for node in reversed(graph.nodes):
+        depth += _VMAP_LEVELS.get(getattr(node.target, "__name__", ""), 0)
+        if depth or region:
+            region.append(node)
+        elif not node.users and (node.target is _CHECKS_METADATA or not node.is_impure()):
+            graph.erase_node(node)
+        if region and not depth:
+            if _is_self_contained(region):
+                for member in region:
+                    graph.erase_node(member)
+            region = []
+
+
+def _is_self_contained(region: list[Node]) -> bool:
+    """Say whether these nodes give nothing to another, and write to none."""
+    members = set(region)
+    written = [node.args[0] for node in region if _writes(node)]
+    return all(members.issuperset(node.users) for node in region) and members.issuperset(written)
+
+
+def _writes(node: Node) -> bool:
+    is_operator = isinstance(node.target, torch_internals.OpOverload)
+    return is_operator and torch_internals.schema_of_operator(node.target).is_mutable
 
 
 def _calls(module: GraphModule) -> list[tuple[GraphModule, Node]]:
