@@ -55,8 +55,9 @@ def test_packed_sequences_have_any_batch_and_lengths(keeps_length):
     assert "check_forward_args" not in vars(model.layer)
 
 
-def test_one_hot_counts_its_classes_at_run_time():
+def test_one_hot_counts_its_classes_at_run_time(capsys):
     program = export_right(F.one_hot, torch.tensor([[0, 2], [1, 1]]))
+    assert "def forward" not in capsys.readouterr().err
     for indices in [[[0, 0], [0, 0]], [[9, 0], [3, 3]]]:
         assert difference(program, F.one_hot, (torch.tensor(indices),)) is None
 
@@ -81,6 +82,18 @@ def test_flex_attention_with_score_and_mask_functions():
     axes = {0: "batch", 2: "length"}
     program = export_right(attend, *inputs(3, 6), dynamic_shapes=(axes, axes, None, {0: "length"}))
     assert difference(program, attend, inputs(1, 131)) is None
+
+
+def test_flex_attention_in_a_layer_with_weights():
+    class Layer(nn.Linear):
+        def forward(self, x):
+            return flex_attention(super().forward(x), x, x)
+
+    assert "Softmax" in op_types(export_right(Layer(8, 8).eval(), torch.randn(1, 2, 3, 8)))
+
+
+def test_vmap_is_traced_through():
+    export_right(torch.vmap(lambda row: row.clone().add_(1).dot(row)), torch.randn(3, 4))
 
 
 def test_a_sparse_matrix_is_built_from_inputs():

@@ -160,6 +160,8 @@ def _spread(value: Any, axes: Any) -> Any:
         if are_sequences and len(value) == len(axes):
             return type(axes)(map(_spread, value, axes))
         return axes
+    if axes is None:
+        axes = {BATCH: Dim.AUTO, LENGTH: Dim.AUTO}
     if isinstance(axes, dict) and axes.keys() == value.keys():
         return axes
     # torch's way is to repeat the same axes for each layer's keys and values.
@@ -168,5 +170,5 @@ def _spread(value: Any, axes: Any) -> Any:
     if isinstance(axes, tuple | list):
         axes = dict(enumerate(axes))
     # What an encoder gave has a length of its own.
-    encoder = axes and {**axes, LENGTH: Dim.AUTO}
+    encoder = {**axes, LENGTH: Dim.AUTO}
     return {name: encoder if ".encoder." in name else axes for name in value}

@@ -2,6 +2,9 @@
 
 import contextlib
 import inspect
+import io
+import re
+import sys
 import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -64,12 +67,16 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
             return run(module, args, kwargs, shapes)
 
     with _watched(module) as fixed_sizes:
-        result = attempt(in_python)
+        # torch prints the graph so far when it fails, which a later success would belie.
+        with contextlib.redirect_stderr(io.StringIO()) as printed:
+            result = attempt(in_python)
         program = result.exported_program
         if program is None or substitutes.are_needed(program):
             # Substitutes see every call, which a model that needs none should not pay for.
-            with substitutes.applied(module):
+            with substitutes.applied(module), _gradients_after(result.exception):
                 result = attempt(in_python)
+        else:
+            print(printed.getvalue(), end="", file=sys.stderr)
     error = result.exception
     for strategy in others:
         if result.exported_program is None:
@@ -80,6 +87,11 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
     headline = "torch.export cannot capture the model"
     fixing = fixed_sizes.frames(error)
     raise failure(rules.CAPTURE_FAILED, headline, error, _written(module), fixing) from error
+
+
+def _gradients_after(error: Exception | None) -> Any:
+    """Some calls, such as flex attention on the CPU, take only tensors that need no gradient."""
+    return torch.no_grad() if re.search("requires.grad", str(error)) else contextlib.nullcontext()
 
 
 def _written(module: torch.nn.Module) -> Any:

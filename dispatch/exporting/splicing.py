@@ -92,6 +92,8 @@ class _Splicer:
             return value
 
         for node in module.graph.nodes:
+            if "functorch" in (getattr(node.target, "__module__", None) or ""):
+                raise NotImplementedError("it has a function transform, such as vmap")
             if node.op == "get_attr":
                 values[node] = getattr(module, node.target)
                 if not isinstance(values[node], GraphModule):
