@@ -55,7 +55,6 @@ _PATHS = {
     "capture_strategies": f"{_EXPORTER}._capture_strategies:CAPTURE_STRATEGIES",
     "decomposition_table": f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table",
     "functions": f"{_EXPORTER}._torchlib._torchlib_registry:get_torchlib_ops",
-    "named_dimensions": f"{_EXPORTER}._dynamic_shapes:convert_str_to_export_dim",
     "remove_assertions": f"{_EXPORTER}._fx_passes:remove_assertion_nodes",
     "rename_axes": f"{_EXPORTER}._ir_passes:rename_axis",
     "rename_inputs": f"{_EXPORTER}._ir_passes:rename_inputs",

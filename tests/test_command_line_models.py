@@ -160,6 +160,22 @@ def test_a_closed_pipe_leaves_the_exit_status(run, words, status):
         assert run(*words)[0] == status
 
 
+def test_a_finished_file(run):
+    dispatch.export(torch.nn.Conv1d(1, 1, 1).double(), torch.ones(1, 2).double(), "m.onnx")
+    assert run("check", "m.onnx")[0] == 0
+    status, out, _ = run("check", "m.onnx", "--target", "onnxruntime")
+    assert status == 1 and "cannot run Conv" in out
+    assert not dispatch.check(pathlib.Path("m.onnx"), target="onnxruntime").ok
+    write({"damaged.onnx": "not a model"})
+    for words, message in [
+        (["check", "m.onnx", "--verify"], "`verify` does not apply"),
+        (["check", "damaged.onnx"], "not a valid ONNX file"),
+        (["export", "m.onnx", "-o", "n.onnx"], "exported already"),
+    ]:
+        status, _, err = run(*words)
+        assert status == 2 and message in err
+
+
 def test_explain_gives_costs_and_patterns(run):
     command = "explain", "aten::neg", "int16[30,40]", "--target", "target.json"
     kernels = [{"op_type": name, "types": {}} for name in ("Mul", "Sub", "Cast", "Constant")]

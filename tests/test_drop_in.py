@@ -3,6 +3,7 @@
 import inspect
 import io
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -24,7 +25,13 @@ class Mixer(nn.Module):
 
 
 def network():
-    layers = nn.Conv1d(3, 8, 1), nn.BatchNorm1d(8), nn.Linear(4, 4), nn.LayerNorm(4), nn.LayerNorm(4)
+    layers = (
+        nn.Conv1d(3, 8, 1),
+        nn.BatchNorm1d(8),
+        nn.Linear(4, 4),
+        nn.LayerNorm(4),
+        nn.LayerNorm(4),
+    )
     return nn.Sequential(*layers).eval()
 
 
@@ -58,6 +65,7 @@ def test_check_has_each_keyword_that_is_not_about_files():
     [
         {"do_constant_folding": False, "autograd_inlining": False, "custom_opsets": {"unused": 2}},
         {"training": TrainingMode.PRESERVE},
+        {"training": False, "keep_initializers_as_inputs": None, "opset_version": np.int64(17)},
         {"operator_export_type": OperatorExportTypes.ONNX_ATEN_FALLBACK},
     ],
 )
@@ -140,7 +148,9 @@ def test_an_exportable_module_brings_its_own_examples():
 )
 def test_dynamic_axes_go_by_name(names, axes, expected):
     kwargs = {"z": tensor(), "scale": 2}
-    program = dispatch.export(Mixer(), tensor(), kwargs=kwargs, input_names=names, dynamic_axes=axes)
+    program = dispatch.export(
+        Mixer(), tensor(), kwargs=kwargs, input_names=names, dynamic_axes=axes
+    )
     assert shapes(program.model.graph.inputs) == expected
 
 
@@ -171,6 +181,25 @@ def test_dynamic_axes_cannot_free_a_captured_size_and_say_so():
 def test_a_function_without_a_signature_has_one_entry_for_each_argument(sizes):
     program = dispatch.export(torch.neg, (tensor(),), dynamic_shapes=sizes)
     assert list(shapes(program.model.graph.inputs).values()) == [["n", 4]]
+
+
+def test_names_survive_arguments_that_are_no_tensors():
+    def tiled(x, times, **more):
+        return x.repeat(times) + more["y"].sum()
+
+    sizes = {"x": {0: "n"}, "times": (None, None), "more": {"y": {1: "m"}}}
+    program = dispatch.export(tiled, (tensor(), (2, 1), {"y": tensor()}), dynamic_shapes=sizes)
+    assert shapes(program.model.graph.inputs) == {"x": ["n", 4], "y": [3, "m"]}
+
+
+def test_sizes_may_be_inferred_from_further_examples():
+    examples = torch.export.AdditionalInputs()
+    examples.add((tensor(),))
+    examples.add(other := (tensor(torch.float32, 5, 4),))
+    model = nn.Linear(4, 2)
+    assert (
+        difference(dispatch.export(model, tensor(), dynamic_shapes=examples), model, other) is None
+    )
 
 
 def test_artifacts(tmp_path):

@@ -1,9 +1,10 @@
 """`export` and `check`."""
 
 import contextlib
+import inspect
 import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 from torch.onnx import OperatorExportTypes, TrainingMode
 
@@ -11,10 +12,11 @@ from dispatch import files
 from dispatch.builtin.registry import Registry
 from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.diagnostics.rules import Rule, checked
-from dispatch.exporting import pipeline
+from dispatch.exporting import finished_files, pipeline
 from dispatch.exporting.artifacts import Artifacts
 from dispatch.exporting.capture import Model
 from dispatch.exporting.example_arguments import DynamicAxes
+from dispatch.exporting.legacy_keywords import Flag
 from dispatch.exporting.options import Repair, TranslationTable
 from dispatch.exporting.program import Destination, Program
 from dispatch.exporting.request import Request, Verify
@@ -43,25 +45,25 @@ def export(
     contrib: bool = False,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
-    opset_version: int | None = None,
+    opset_version: SupportsIndex | None = None,
     dynamic_shapes: Any = None,
     dynamic_axes: DynamicAxes | None = None,
     custom_translation_table: TranslationTable | None = None,
-    optimize: bool = True,
-    export_params: bool = True,
-    keep_initializers_as_inputs: bool = False,
-    do_constant_folding: bool = True,
+    optimize: Flag = True,
+    export_params: Flag = True,
+    keep_initializers_as_inputs: Flag = False,
+    do_constant_folding: Flag = True,
     custom_opsets: Mapping[str, int] | None = None,
-    dynamo: bool = True,
-    training: TrainingMode = TrainingMode.EVAL,
-    operator_export_type: OperatorExportTypes = OperatorExportTypes.ONNX,
-    export_modules_as_functions: bool | Collection[Any] = False,
-    autograd_inlining: bool = True,
-    external_data: bool = True,
-    verbose: bool | None = None,
-    report: bool = False,
-    profile: bool = False,
-    dump_exported_program: bool = False,
+    dynamo: Flag = True,
+    training: TrainingMode | Flag = TrainingMode.EVAL,
+    operator_export_type: OperatorExportTypes | None = OperatorExportTypes.ONNX,
+    export_modules_as_functions: Flag | Collection[Any] = False,
+    autograd_inlining: Flag = True,
+    external_data: Flag = True,
+    verbose: Flag = None,
+    report: Flag = False,
+    profile: Flag = False,
+    dump_exported_program: Flag = False,
     artifacts_dir: files.PathLike = ".",
 ) -> Program:
     """Export a module, a function or an ExportedProgram to a model that its target runs.
@@ -114,16 +116,16 @@ def export(
     if f is not None:
         program.save(
             f,
-            include_initializers=export_params,
-            keep_initializers_as_inputs=keep_initializers_as_inputs,
-            external_data=external_data,
+            include_initializers=bool(export_params),
+            keep_initializers_as_inputs=bool(keep_initializers_as_inputs),
+            external_data=bool(external_data),
         )
     return program
 
 
 @checked
 def check(
-    model: Model,
+    model: Model | files.PathLike,
     args: Any = (),
     *,
     kwargs: Mapping[str, Any] | None = None,
@@ -141,27 +143,43 @@ def check(
     contrib: bool = False,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
-    opset_version: int | None = None,
+    opset_version: SupportsIndex | None = None,
     dynamic_shapes: Any = None,
     dynamic_axes: DynamicAxes | None = None,
     custom_translation_table: TranslationTable | None = None,
-    optimize: bool = True,
-    export_params: bool = True,
-    keep_initializers_as_inputs: bool = False,
-    do_constant_folding: bool = True,
+    optimize: Flag = True,
+    export_params: Flag = True,
+    keep_initializers_as_inputs: Flag = False,
+    do_constant_folding: Flag = True,
     custom_opsets: Mapping[str, int] | None = None,
-    dynamo: bool = True,
-    training: TrainingMode = TrainingMode.EVAL,
-    operator_export_type: OperatorExportTypes = OperatorExportTypes.ONNX,
-    export_modules_as_functions: bool | Collection[Any] = False,
+    dynamo: Flag = True,
+    training: TrainingMode | Flag = TrainingMode.EVAL,
+    operator_export_type: OperatorExportTypes | None = OperatorExportTypes.ONNX,
+    export_modules_as_functions: Flag | Collection[Any] = False,
 ) -> Report:
     """Report every problem that `export` would meet, without raising for one or writing a file.
 
     It takes the arguments of `export`, except those about files. Without `verify`, the model may
     be on the meta device.
+
+    Given the path of a finished ONNX file instead, from any exporter, it reports each node that
+    the target cannot run. It then raises an OSError or a ValueError if the file cannot be read.
     """
     request = Request.among(locals())
+    if isinstance(model, str | os.PathLike):
+        _refuse_keywords_of_export(request)
+        return request.conclude(finished_files.judge_file(model, target).diagnostics)
     try:
         return request.run().report
     except DispatchError as error:
         return error.report
+
+
+def _refuse_keywords_of_export(request: Request) -> None:
+    """Ignoring one would let the caller believe, say, that the file had been verified."""
+    for name, parameter in inspect.signature(check).parameters.items():
+        given = getattr(request, name)
+        is_default = given is parameter.default or (isinstance(given, Sequence) and not given)
+        is_default |= isinstance(given, str) and given == parameter.default
+        if not is_default and name not in ("model", "target", "warnings_as_errors"):
+            raise ValueError(f"a finished file is judged as it is, so `{name}` does not apply")

@@ -40,6 +40,13 @@ def with_other_arguments(source: Source, args: Any) -> Source:
     return dataclasses.replace(source, args=args, kwargs=kwargs)
 
 
+def spell_out_collected_shapes(source: Source) -> None:
+    """Ask torch's two collections of sizes for the plain `dynamic_shapes` that they stand for."""
+    shapes = source.dynamic_shapes
+    if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
+        source.dynamic_shapes = shapes.dynamic_shapes(source.model, source.args, source.kwargs)
+
+
 def gather_starred_shapes(source: Source) -> None:
     """Take one entry of `dynamic_shapes` for each argument, where torch wants one for `*args`."""
     shapes = source.dynamic_shapes

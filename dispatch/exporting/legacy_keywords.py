@@ -10,13 +10,16 @@ import torch
 from torch.export import ExportedProgram
 from torch.onnx import OperatorExportTypes, TrainingMode
 
+# torch reads its switches by their truth, and older scripts pass None or 1.
+Flag = int | None
+
 
 def check(
     model: Any,
-    dynamo: bool,
-    training: TrainingMode,
-    operator_export_type: OperatorExportTypes,
-    export_modules_as_functions: bool | Collection[Any],
+    dynamo: Flag,
+    training: TrainingMode | Flag,
+    operator_export_type: OperatorExportTypes | None,
+    export_modules_as_functions: Flag | Collection[Any],
 ) -> None:
     """Raise a ValueError that says what to write instead."""
     # torch too ignores `dynamo` for these.
@@ -25,7 +28,8 @@ def check(
             "dynamo=False asks for the TorchScript exporter, and models are captured by "
             "torch.export here. Leave `dynamo` out, and call model.eval() first, as that one did"
         )
-    if training == TrainingMode.TRAINING and not getattr(model, "training", True):
+    wants_training = training is True or training == TrainingMode.TRAINING
+    if wants_training and not getattr(model, "training", True):
         raise ValueError(
             "training=TrainingMode.TRAINING does not change the model's mode. "
             "Call model.train() before the export instead"

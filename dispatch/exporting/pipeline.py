@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
@@ -26,6 +26,7 @@ from dispatch.exporting.assembly import Assembly
 from dispatch.exporting.options import Options
 from dispatch.matching import locations
 from dispatch.matching.locations import LazyLocation
+from dispatch.torch_internals import pytree
 
 # torch's tracing and onnxscript's evaluator keep their state in globals.
 LOCK = threading.RLock()
@@ -57,7 +58,8 @@ class Source:
         """Return the model as a program."""
         if isinstance(self.model, ExportedProgram):
             return flex_attention.spelled_out(self.model)
-        shapes, _ = torch_internals.named_dimensions(self.dynamic_shapes)
+        # A name makes a size dynamic, and is given to it once the model is finished.
+        shapes = pytree.tree_map_only(str, lambda _: Dim.DYNAMIC, self.dynamic_shapes)
         with distributions.capturable():
             return small_examples.capture_for_all_sizes(
                 self._capture, (self.args, self.kwargs), shapes

@@ -4,7 +4,7 @@ import functools
 import io
 import os
 from collections.abc import Iterator, Mapping
-from typing import IO
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch.export import ExportedProgram
@@ -14,7 +14,16 @@ from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.exporting import finishing, pipeline, saving, weights
 from dispatch.exporting.options import Options
 
-Destination = files.PathLike | IO[bytes] | io.IOBase
+
+@runtime_checkable
+class BinaryFile(Protocol):
+    """Anything that bytes can be written to."""
+
+    def write(self, content: bytes, /) -> object:
+        """Take the bytes."""
+
+
+Destination = files.PathLike | BinaryFile
 
 
 class Program(torch.onnx.ONNXProgram):
@@ -22,7 +31,9 @@ class Program(torch.onnx.ONNXProgram):
 
     exported_program: ExportedProgram
 
-    def __init__(self, translated: torch.onnx.ONNXProgram, report: Report, options: Options) -> None:
+    def __init__(
+        self, translated: torch.onnx.ONNXProgram, report: Report, options: Options
+    ) -> None:
         super().__init__(translated.model, translated.exported_program)
         self.report = report
         self._options = options
@@ -57,7 +68,8 @@ class Program(torch.onnx.ONNXProgram):
             is_apart = bool(external_data) and saving.can_have_weights_beside(destination)
             saving.save(functools.partial(write, external_data=is_apart), destination)
         else:
-            write(destination)  # type: ignore[arg-type]
+            write(buffer := io.BytesIO())  # type: ignore[arg-type]
+            destination.write(buffer.getvalue())
 
     def apply_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Give the model these weights, all of them or none.

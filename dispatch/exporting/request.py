@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import operator
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, SupportsIndex
 
 import torch
 
@@ -24,6 +25,7 @@ from dispatch.exporting import (
     weights,
 )
 from dispatch.exporting.example_arguments import DynamicAxes
+from dispatch.exporting.legacy_keywords import Flag
 from dispatch.exporting.options import Options, Repair, TranslationTable
 from dispatch.exporting.pipeline import Source
 from dispatch.exporting.program import Program
@@ -55,18 +57,18 @@ class Request:
     contrib: bool
     input_names: Sequence[str] | None
     output_names: Sequence[str] | None
-    opset_version: int | None
+    opset_version: SupportsIndex | None
     dynamic_shapes: Any
     dynamic_axes: DynamicAxes | None
     custom_translation_table: TranslationTable | None
-    optimize: bool
-    export_params: bool
-    keep_initializers_as_inputs: bool
-    do_constant_folding: bool
+    optimize: Flag
+    export_params: Flag
+    keep_initializers_as_inputs: Flag
+    do_constant_folding: Flag
     custom_opsets: Mapping[str, int] | None
-    dynamo: bool
-    training: torch.onnx.TrainingMode
-    operator_export_type: torch.onnx.OperatorExportTypes
+    dynamo: Flag
+    training: torch.onnx.TrainingMode | Flag
+    operator_export_type: torch.onnx.OperatorExportTypes | None
     export_modules_as_functions: Any
 
     @classmethod
@@ -99,11 +101,11 @@ class Request:
         return Options.of(
             self.target,
             self.registry,
-            self.opset_version,
+            None if self.opset_version is None else operator.index(self.opset_version),
             self.repair,
             self.custom_translation_table,
             patterns=self.patterns,
-            optimize=self.optimize,
+            optimize=bool(self.optimize),
             guard_sizes=self.guard_sizes,
             expose_state=self.expose_state,
             assume_finite=self.assume_finite,
@@ -114,6 +116,7 @@ class Request:
         """Return the model with its examples, in the form that capture takes."""
         args, kwargs = example_arguments.with_trailing_keywords(self.model, self.args, self.kwargs)
         source = Source.of(self.model, args, kwargs, self.dynamic_shapes)
+        example_arguments.spell_out_collected_shapes(source)
         if self.dynamic_axes and self.dynamic_shapes is None:
             names = self.input_names or (), self.output_names or ()
             example_arguments.use_axes(source, self.dynamic_axes, *names)
@@ -161,7 +164,7 @@ class Request:
         is_supplied_later = self.keep_initializers_as_inputs or not self.export_params
         is_kept = is_supplied_later or not self.do_constant_folding
         with weights.left_as_they_are(model, program) if is_kept else contextlib.nullcontext():
-            found = finishing.finish(model, options, self.optimize)
+            found = finishing.finish(model, options, options.optimize)
         if is_supplied_later:
             weights.inline_all_others(model, program)
         return found

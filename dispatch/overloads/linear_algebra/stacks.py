@@ -41,8 +41,7 @@ class Batch:
         sizes = sizes_of(matrices)
         if self.broadcasts:
             matrices = op.Expand(matrices, self._shape_with(sizes))
-        count = op.ReduceProd(self.shape) if self.rank else [1]
-        shape = op.Concat(count, *sizes, axis=0)
+        shape = op.Concat(self._count(), *sizes, axis=0)
         stack = op.Reshape(matrices, shape, allowzero=1)
         if not self.may_be_empty:
             return stack
@@ -51,8 +50,9 @@ class Batch:
     def unstack(self, stack: Value, *sizes: Value) -> Value:
         """Return a result, whose own dimensions have these sizes, with the batch's dimensions."""
         if self.may_be_empty:
-            count = op.ReduceProd(self.shape) if self.rank else op.Constant(value_ints=[1])
-            stack = op.Slice(stack, [0] * (1 + len(sizes)), op.Concat(count, *sizes, axis=0))
+            stack = op.Slice(
+                stack, [0] * (1 + len(sizes)), op.Concat(self._count(), *sizes, axis=0)
+            )
         return op.Reshape(stack, self._shape_with(sizes), allowzero=1)
 
     def spread(self, numbers: Value) -> Value:
@@ -61,6 +61,10 @@ class Batch:
             return numbers
         flat = op.Reshape(op.Expand(numbers, self.shape), [-1])
         return op.Pad(flat, op.Concat([0], op.Max(1 - op.Shape(flat), 0), axis=0))
+
+    def _count(self) -> Value:
+        sizes = [op.Gather(self.shape, [axis]) for axis in range(self.rank)]
+        return functools.reduce(op.Mul, sizes) if sizes else op.Constant(value_ints=[1])
 
     def _shape_with(self, sizes: Sequence[Value]) -> Value:
         return op.Concat(self.shape, *sizes, axis=0)
@@ -176,7 +180,7 @@ def first_failure(failed: Value) -> Value:
 
 def count_of(mask: Value) -> Value:
     """Count along the second axis of a mask [matrices, size]."""
-    return op.ReduceSum(op.Cast(mask, to=INT64), [1], keepdims=0)
+    return op.Cast(op.ReduceSum(op.Cast(mask, to=INT32), [1], keepdims=0), to=INT64)
 
 
 def nan_unless(is_valid: Value, result: Value, rank: int = 3) -> Value:
