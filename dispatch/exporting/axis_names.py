@@ -49,10 +49,7 @@ def _axes_by_leaf(source: Source) -> list[Any]:
     by_name = shapes if isinstance(shapes, dict) else dict(zip(given, shapes, strict=False))
     positional, named = [], {}
     for name, value in given.items():
-        if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
-            inner = by_name.get(name) or by_name
-            named |= {key: [*_paired(item, inner.get(key))] for key, item in value.items()}
-        elif name in source.kwargs:
+        if name in source.kwargs:
             named[name] = [*_paired(value, by_name.get(name))]
         else:
             positional += _paired(value, by_name.get(name))

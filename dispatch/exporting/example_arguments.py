@@ -1,5 +1,6 @@
 """Reads example arguments and dynamic sizes in each of the forms that `torch.onnx.export` takes."""
 
+import copy
 import dataclasses
 import inspect
 import re
@@ -45,6 +46,35 @@ def spell_out_collected_shapes(source: Source) -> None:
     shapes = source.dynamic_shapes
     if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
         source.dynamic_shapes = shapes.dynamic_shapes(source.model, source.args, source.kwargs)
+
+
+def declare_starred_keywords(source: Source) -> None:
+    """Give a parameter to each keyword that `**kwargs` takes: torch cannot vary sizes otherwise."""
+    model = source.model
+    if isinstance(model, ExportedProgram) or not source.kwargs:
+        return
+    bound = _bound(model, source.args, source.kwargs)
+    if bound is None:
+        return
+    *parameters, last = bound.signature.parameters.values()
+    if last.kind is not last.VAR_KEYWORD or last.name not in bound.arguments:
+        return
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return model.forward(*args, **kwargs)
+
+    parameters += [
+        inspect.Parameter(name, last.KEYWORD_ONLY) for name in bound.arguments[last.name]
+    ]
+    forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    forward.__wrapped__ = model.forward  # type: ignore[attr-defined]
+    # A shallow copy shares the weights, under the same names.
+    source.model = copy.copy(model)
+    source.model.forward = forward
+    if isinstance(source.dynamic_shapes, dict) and last.name not in source.kwargs:
+        shapes = dict(source.dynamic_shapes)
+        inner = shapes.pop(last.name, None) or {}
+        source.dynamic_shapes = shapes | inner
 
 
 def gather_starred_shapes(source: Source) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import warnings
 from typing import Any
 
 import torch
@@ -43,7 +44,13 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
         (torch.no_grad, composite),
     ]:
         try:
-            with mode(), torch_internals.shape_settings(backed_size_oblivious=True):
+            with (
+                mode(),
+                torch_internals.shape_settings(backed_size_oblivious=True),
+                warnings.catch_warnings(),
+            ):
+                # torch trips over a deprecation of its own while it copies the program.
+                warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
                 decomposed: ExportedProgram = program.run_decompositions(dict(choice))
         except Exception as error:
             first = first or error

@@ -117,6 +117,8 @@ class Request:
         args, kwargs = example_arguments.with_trailing_keywords(self.model, self.args, self.kwargs)
         source = Source.of(self.model, args, kwargs, self.dynamic_shapes)
         example_arguments.spell_out_collected_shapes(source)
+        if self.dynamic_axes or self.dynamic_shapes:
+            example_arguments.declare_starred_keywords(source)
         if self.dynamic_axes and self.dynamic_shapes is None:
             names = self.input_names or (), self.output_names or ()
             example_arguments.use_axes(source, self.dynamic_axes, *names)
