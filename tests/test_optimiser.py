@@ -383,6 +383,17 @@ def test_a_rounding_is_kept_however_far_off_the_jump_is(dtype, optimize):
     export_right(model, torch.arange(0, 400, 10).to(dtype), optimize=optimize)
 
 
+def test_a_final_jump_does_not_widen_the_layers_of_a_model_for_any_provider():
+    def model(x):
+        return (((x * 3) @ x).relu() @ x).argmax(1), (x * 0.1).long()
+
+    program = dispatch.export(model, (torch.eye(4).half() * 30,))
+    products = [node for node in program.model.graph if node.op_type == "MatMul"]
+    assert [node.outputs[0].dtype for node in products] == [ir.DataType.FLOAT16] * 2
+    x = torch.arange(0, 160, 10).half().view(4, 4)
+    assert load(program)(x)[1].equal(model(x)[1])
+
+
 def test_casts_are_still_shared_after_the_last_jump():
     program = export_right(lambda x: (x.floor() * 3 + 1).tanh(), torch.randn(4).bfloat16())
     assert op_types(program).count("Cast") == 2

@@ -41,7 +41,8 @@ def polish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
             if optimise:
                 found += _optimise(model, options)
             if getattr(options.judge.target, "loads_as_onnxruntime", True):
-                load_time.step_round(model, is_legal)
+                provider = getattr(options.judge.target, "provider", None)
+                load_time.step_round(model, is_legal, provider)
             found += audit.audit(model, options)
         except InvalidNodeError as error:
             headline, help = "the finished model has an invalid node", "export with optimize=False"

@@ -25,16 +25,23 @@ _FIXED = frozenset(
 )
 
 
-def keep(editor: Editor) -> None:
-    """Compute in float32, between casts, each node that makes or reads a rounding that matters."""
+def keep(editor: Editor, in_layers: bool) -> None:
+    """Compute in float32, between casts, each node that makes or reads a rounding that matters.
+
+    Args:
+        in_layers: Whether to do so in and before products and normalisations too. On a GPU, one
+            final argmax would then take a whole float16 model to float32.
+    """
     nodes = list(reading.all_nodes(editor.model.graph))
     if not any(_is_half(value) for node in nodes for value in node.outputs):
         return
-    sensitive = sensitivity.sensitive_values(editor.model.graph)
+    sensitive = sensitivity.sensitive_values(editor.model.graph, in_layers)
     at_risk: set[ir.Value] = set()
     widened: dict[tuple[ir.Graph | None, ir.Value], ir.Value] = {}
     for node in nodes:
         if node.domain or node.op_type in _FIXED or reading.bodies(node):
+            continue
+        if node.op_type in sensitivity.MIXING and not in_layers:
             continue
         matters = [value for value in node.outputs if _is_half(value) and value in sensitive]
         if node.op_type == "Cast":

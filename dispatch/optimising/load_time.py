@@ -9,23 +9,26 @@ import onnx_ir as ir
 from dispatch.optimising import half_rounding, pruning, reading, sizes, zero_signs
 from dispatch.optimising.bad_fusions import BAD_FUSIONS, number
 from dispatch.optimising.editing import Editor, IsLegal
+from dispatch.targets.onnxruntime_calls import CPU
 
 _MAX_DISTANCE = 8
 
 
-def step_round(model: ir.Model, is_legal: IsLegal | None = None, *, on_cpu: bool = True) -> None:
+def step_round(
+    model: ir.Model, is_legal: IsLegal | None = None, provider: str | None = None
+) -> None:
     """Change the model in place. A second call changes nothing.
 
     Args:
         is_legal: Says whether the target runs a node.
-        on_cpu: Whether the model may run on the CPU provider, which computes float16 in float32.
+        provider: The execution provider, if the target names one.
     """
     editor = Editor(model, is_legal)
     for node in reading.all_nodes(model.graph):
         if not node.domain and any(value.type is None for value in node.outputs):
             sizes.infer(editor, node)
-    if on_cpu:
-        half_rounding.keep(editor)
+    if provider in (CPU, None):
+        half_rounding.keep(editor, in_layers=provider == CPU)
     show_signs = set(zero_signs.nodes_whose_sign_shows(model.graph))
     for node in list(reading.all_nodes(model.graph)):
         if node.domain or node.graph is None:

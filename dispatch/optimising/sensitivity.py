@@ -17,7 +17,7 @@ _EDGED = frozenset(
     "IsInf IsNaN Sqrt Log Reciprocal Div Pow Acos Asin Acosh Atanh Tan".split(),
 )
 # A result that mixes many elements is not brought onto an edge by the rounding of one.
-_MIXING = frozenset(
+MIXING = frozenset(
     """MatMul Gemm Conv ConvTranspose Einsum Attention Softmax LogSoftmax LayerNormalization
     RMSNormalization ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceL2
     ReduceSumSquare""".split()
@@ -33,19 +33,20 @@ class _Reason(enum.IntEnum):
     JUMP = 2
 
 
-def sensitive_values(graph: ir.Graph) -> set[ir.Value]:
+def sensitive_values(graph: ir.Graph, in_layers: bool = True) -> set[ir.Value]:
     """Return the values that reach a discontinuity.
 
     A jump, such as a comparison or an integer cast, counts at any distance. An edge, such as a
     pole or a test for infinity, counts back to the last node that mixes many elements: every
-    transformer has those in its normalisations and in its attention.
+    transformer has those in its normalisations and in its attention. Without `in_layers`, a jump
+    stops there too.
     """
     reasons: dict[ir.Value, _Reason] = {}
-    _trace_back(graph, reasons)
+    _trace_back(graph, reasons, in_layers)
     return set(reasons)
 
 
-def _trace_back(graph: ir.Graph, reasons: dict[ir.Value, _Reason]) -> None:
+def _trace_back(graph: ir.Graph, reasons: dict[ir.Value, _Reason], in_layers: bool) -> None:
     def mark(value: ir.Value | None, reason: _Reason) -> None:
         is_float = value is not None and (value.dtype is None or value.dtype.is_floating_point())
         if value is not None and is_float and reason > reasons.get(value, _Reason.NONE):
@@ -55,14 +56,14 @@ def _trace_back(graph: ir.Graph, reasons: dict[ir.Value, _Reason]) -> None:
         if node.op_type in _READING_NO_ELEMENT:
             continue
         reason = max([reasons.get(value, _Reason.NONE) for value in node.outputs])
-        if reason is _Reason.EDGE and node.op_type in _MIXING:
+        if (reason is _Reason.EDGE or not in_layers) and node.op_type in MIXING:
             reason = _Reason.NONE
         for body in bodies(node):
             # What a loop's body returns comes back to it, and may meet any of its nodes.
             reason = reason if node.op_type == "If" else _Reason.JUMP
             for value in body.outputs:
                 mark(value, reason)
-            _trace_back(body, reasons)
+            _trace_back(body, reasons, in_layers)
         for position, value in enumerate(node.inputs):
             mark(value, max(reason, _own_reason(node, position)))
 
