@@ -32,6 +32,7 @@ RESIZED = {
         (3, 0),
         (0, 2),
     ),
+    "none": (lambda x: (x[:, 1:1].any(1), x[:, 1:1].mean(1)), (3, 4), (2, 5)),
     "circular": (lambda x: functional.pad(x, (2, 1), "circular"), (2, 3, 4), (0, 3, 2)),
     "unshuffle": (lambda x: functional.pixel_unshuffle(x, 2), (2, 3, 4, 4), (1, 3, 6, 2)),
     "distances": (lambda x: (torch.cdist(x, x, 1), torch.pdist(x)), (3, 4), (1, 2), (150, 9)),

@@ -73,7 +73,8 @@ def _reduced_sizes(x: Tensor, dim: int | Sequence[int] | None) -> list[Any]:
 
 
 def _may_reduce_nothing(self: Tensor, dim: int | Sequence[int] | None = None) -> bool:
-    return not is_static(*_reduced_sizes(self, dim))
+    sizes = _reduced_sizes(self, dim)
+    return not is_static(*sizes) or 0 in sizes
 
 
 @register(["aten::any", "aten::any.dim", "aten::any.dims"], when=_may_reduce_nothing)
