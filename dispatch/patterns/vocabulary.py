@@ -22,6 +22,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
+    "Div": lambda left, right: (left - np.fmod(left, right)) // right,
     "Neg": np.negative,
     "Less": np.less,
     "Equal": np.equal,
@@ -49,6 +50,12 @@ def known(value: Any) -> NDArray[Any] | None:
             return None
         arrays.append(array)
     return np.asarray(_FOLDS[producer.op_type](*arrays))
+
+
+def folded(value: Any) -> Any:
+    """Return a constant for what is made from constants. Shapes are inferred only from those."""
+    array = known(value)
+    return value if array is None else op.Constant(value=ir.tensor(array))
 
 
 def numbers_of(value: Any) -> list[Any]:
@@ -85,15 +92,12 @@ def length_of(x: Any, axis: int) -> Any:
 def count_of(x: Any, axes: Iterable[int]) -> Any:
     """Return the product of some sizes as a vector of one element."""
     sizes = [size_of(x, axis) for axis in axes]
-    arrays = [array_of(size) for size in sizes]
-    if all(array is not None for array in arrays):
-        return op.Constant(value_ints=[math.prod(numbers_of(size)[0] for size in sizes)])
-    return functools.reduce(op.Mul, sizes)
+    return folded(functools.reduce(op.Mul, sizes)) if sizes else op.Constant(value_ints=[1])
 
 
 def reshaped(x: Any, *parts: Any) -> Any:
     """Reshape to the sizes in these vectors, of which any may be 0."""
-    return op.Reshape(x, op.Concat(*parts, axis=0), allowzero=1)
+    return op.Reshape(x, folded(op.Concat(*parts, axis=0)), allowzero=1)
 
 
 def swapped_with_last(x: Any, axis: int) -> Any:
