@@ -91,6 +91,8 @@ def scattering_of_slices(
 @pattern("ScatterND")
 def scattering_of_elements(x: Any, indices: Any, updates: Any, *, reduction: str = "none") -> Any:
     """Opset 16 brought reductions, and opset 18 `max` and `min`."""
+    if updates.shape is not None and 0 in updates.shape.dims:
+        return x
     matrix, row, _ = _rows(x, indices)
     row = op.Reshape(row, [-1])
     updates = reshaped(updates, op.Shape(row), size_of(matrix, 1))

@@ -70,13 +70,12 @@ def group_normalisation(
     written_opset: int,
 ) -> Any:
     """Opset 18 brought the operator, and opset 21 gave each channel its own scale."""
+    if written_opset < 21:
+        raise NotImplementedError("ONNX has withdrawn the form that scales each group")
     length = count_of(x, range(1, rank_of(x))) / num_groups
     groups = reshaped(_stashed(x, stash_type), size_of(x, 0), [num_groups], length)
     deviations, _, variance = _moments(groups, [2])
     result = op.CastLike(deviations / op.Sqrt(variance + epsilon), x)
-    if written_opset < 21:
-        result = result * op.Reshape(scale, [-1, 1]) + op.Reshape(bias, [-1, 1])
-        return reshaped(result, op.Shape(x))
     return reshaped(result, op.Shape(x)) * _per_channel(scale, x) + _per_channel(bias, x)
 
 
