@@ -38,9 +38,10 @@ def test_one_file_serves_prefill_and_decode(kind, options, seen):
     model = decoder(kind, **options)
     cache = transformers.DynamicCache(config=model.config)
     if seen:
-        model(tokens(2, seen), past_key_values=cache)
-    mask = torch.ones(2, seen + 3, dtype=torch.long)
-    example = {"input_ids": tokens(2, 3), "attention_mask": mask, "past_key_values": cache}
+        model(tokens(1, seen), past_key_values=cache)
+    batch, length = (1, 1) if seen else (2, 3)
+    mask = torch.ones(batch, seen + length, dtype=torch.long)
+    example = {"input_ids": tokens(batch, length), "attention_mask": mask, "past_key_values": cache}
     program = dispatch.export(
         model, kwargs=example, dynamic_shapes=SHAPES, target="onnxruntime", verify=True
     )

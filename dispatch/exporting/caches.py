@@ -7,6 +7,7 @@ dict. Its keys become the names in the file: `past_key_values.0.key` in, and `pr
 import copy
 import inspect
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -61,7 +62,17 @@ def with_tensor_arguments(
     twin = copy.copy(model)
     twin.forward = forward
     args, kwargs = pytree.tree_map(flatten, (args, kwargs), is_leaf=is_cache)
-    return twin, args, kwargs, shapes and _shapes(signature.bind(*args, **kwargs), shapes)
+    if not shapes:
+        return twin, args, kwargs, shapes
+    call = signature.bind(*args, **kwargs)
+    shapes = _shapes(call, shapes)
+    values = _with_two_tokens(call.arguments, shapes)
+    return (
+        twin,
+        tuple(values[: len(args)]),
+        dict(zip(kwargs, values[len(args) :], strict=True)),
+        shapes,
+    )
 
 
 def with_tensor_results(result: Any) -> Any:
@@ -172,3 +183,35 @@ def _spread(value: Any, axes: Any) -> Any:
     # What an encoder gave has a length of its own.
     encoder = {**axes, LENGTH: Dim.AUTO}
     return {name: encoder if ".encoder." in name else axes for name in value}
+
+
+def _with_two_tokens(arguments: dict[str, Any], shapes: Any) -> list[Any]:
+    """Repeat the token of an example that has only one, if that length is dynamic.
+
+    Attention has a shortcut for a single token, and capture would keep it for every length.
+    """
+    values = list(arguments.values())
+    given = shapes.values() if isinstance(shapes, dict) else shapes
+    pairs = zip(values, given, strict=False) if isinstance(given, Iterable) else ()
+    lengths = {
+        position: (dim, value.shape[dim])
+        for position, (value, axes) in enumerate(pairs)
+        if isinstance(value, Tensor) and (dim := _length_axis(value, axes)) is not None
+    }
+    if all(size != 1 for _, size in lengths.values()):
+        return values
+    pasts = [next(iter(item.values())) for item in values if _prefix_of(item)]
+    growing = {1, *(past.shape[LENGTH] + 1 for past in pasts if past.ndim > LENGTH)}
+    for position, (dim, size) in lengths.items():
+        if size in growing:
+            values[position] = torch.cat(
+                [values[position], values[position].narrow(dim, -1, 1)], dim
+            )
+    return values
+
+
+def _length_axis(tensor: Tensor, axes: Any) -> int | None:
+    """Return the axis after the batch, or a vector's only one, if it is dynamic."""
+    axes = dict(enumerate(axes)) if isinstance(axes, tuple | list) else axes or {}
+    dim = min(tensor.ndim - 1, 1)
+    return None if axes.get(dim) in (None, Dim.STATIC) else dim
