@@ -18,7 +18,6 @@ import dispatch
 from benchmarks.fuzz import drawing, shrinking
 from benchmarks.fuzz.isolation import IsolatedJudge
 from benchmarks.fuzz.judging import FAULTS, VERDICTS
-from dispatch.targets import runtime
 
 
 def _arguments():
@@ -80,7 +79,8 @@ def main():
         # Build everything once, so that a child starts at no cost. This rejects a bad option too.
         options = dict.fromkeys(arguments.option, True)
         dispatch.export(torch.sin, (torch.ones(2),), target="onnxruntime", **options)
-        opsets = range(arguments.oldest_opset, runtime.newest_opset() + 1)
+        newest = dispatch.KernelTarget.from_onnxruntime().max_opset
+        opsets = range(arguments.oldest_opset, newest + 1)
         gc.freeze()
         context, count = multiprocessing.get_context("fork"), arguments.workers
         shares = [(arguments, opsets, waiting[start::count], path) for start in range(count)]

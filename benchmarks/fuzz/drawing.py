@@ -11,6 +11,7 @@ from benchmarks.fuzz.programs import Program, Step
 FLOATS = [torch.float32] * 4 + [torch.float64, torch.float16, torch.bfloat16]
 EXACT = [torch.int64, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool]
 OLDEST_OPSET = 11
+_BFLOAT16_OPSET = 13
 _FLAVOURS = ["plain", "plain", "whole", "edges", "edges", "limits", "large mean"]
 _SCALARS = [0, 1, -1, 2, 3, -7, 0.0, -0.0, 1.0, 0.1, 0.5, -2.5, 1e-9, 1 + 1e-6, 1 + 1e-9, 100, 1e3]
 _BOUNDS = [-7, -2, 0, 1, 2, 3, 6, -0.5, 0.5, 1.0]
@@ -30,7 +31,11 @@ def draw(seed, index, opsets, options=()):
     read = {operand for step in steps for operand in step.operands}
     results = range(len(axes), len(axes) + len(steps))
     outputs = [value for value in results if value not in read or chance.random() < 0.1]
-    opset = chance.choice(opsets)
+    dtypes = [tensor.dtype for tensor in runs[0]]
+    dtypes += [value for step in steps for value in step.arguments.values()]
+    opset = chance.choice(
+        [n for n in opsets if n >= _BFLOAT16_OPSET or torch.bfloat16 not in dtypes]
+    )
     settings = (
         opset if chance.random() < 0.6 else None,
         chance.random() < 0.7,
