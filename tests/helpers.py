@@ -84,3 +84,13 @@ def tensor(dtype=torch.float32, *shape):
     if dtype is torch.bool:
         return torch.rand(shape) > 0.5
     return (torch.rand(shape) * 18 - 9 if dtype.is_signed else torch.rand(shape) * 9).to(dtype)
+
+
+def fields(document, path=()):
+    """Yield the path and the type of each value that a JSON document gives."""
+    if isinstance(document, dict | list):
+        items = document.items() if isinstance(document, dict) else (("*", x) for x in document)
+        for key, value in items:
+            yield from fields(value, (*path, key))
+    elif document is not None:
+        yield path, type(document)

@@ -15,6 +15,7 @@ from onnxscript import opset18 as op
 
 import dispatch
 from dispatch.cli.main import main
+from tests.helpers import fields
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
 X = torch.tensor([[1.0, -2.0, 3.0], [-4.0, 5.0, -6.0]])
@@ -213,16 +214,6 @@ def test_version_1_files_open():
     target = FIXTURES / "version_1/target.json"
     assert dispatch.check(torch.relu, X, target=target).ok
     assert not dispatch.check(torch.nn.Conv1d(2, 1, 1).double(), X.double(), target=target).ok
-
-
-def fields(document, path=()):
-    """Yield the path and the type of each value that is given."""
-    if isinstance(document, dict | list):
-        items = document.items() if isinstance(document, dict) else (("*", x) for x in document)
-        for key, value in items:
-            yield from fields(value, (*path, key))
-    elif document is not None:
-        yield path, type(document)
 
 
 @pytest.mark.parametrize("name", OUTPUTS)

@@ -8,7 +8,7 @@ import dispatch
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Location
 from tests import troubled
-from tests.helpers import ROOT, SHARED, needs_shared
+from tests.helpers import ROOT, SHARED, fields, needs_shared
 
 HOSTILE = "<script>`|[x](y) {0}\x1b[31m\n# title"
 
@@ -52,8 +52,15 @@ def test_users_text_stays_inside_code_in_markdown(report):
 @needs_shared
 def test_sarif_passes_the_oasis_schema(report):
     schema = json.loads((SHARED / "data/sarif-schema-2.1.0.json").read_text())
-    for each in (report, dispatch.Report()):
-        assert not list(jsonschema.Draft4Validator(schema).iter_errors(json.loads(each.to_sarif())))
+    stored = (ROOT / "tests/fixtures/valid.sarif").read_text()
+    for text in (report.to_sarif(), dispatch.Report().to_sarif(), stored):
+        assert not list(jsonschema.Draft4Validator(schema).iter_errors(json.loads(text)))
+
+
+def test_sarif_has_only_the_fields_of_a_log_that_passed_the_schema(report):
+    """The OASIS schema is not ours to ship, and it forbids unknown fields."""
+    known = set(fields(json.loads((ROOT / "tests/fixtures/valid.sarif").read_text())))
+    assert set(fields(json.loads(report.to_sarif()))) <= known
 
 
 def test_sarif_has_what_github_requires(report):

@@ -1,5 +1,4 @@
 import functools
-import importlib.util
 import math
 
 import pytest
@@ -12,12 +11,10 @@ import dispatch
 from dispatch import dtypes
 from dispatch.exporting import comparison
 from tests.helpers import (
-    SHARED,
     codes,
     difference,
     export_right,
     load,
-    needs_shared,
     op_types,
     refusal,
     tensor,
@@ -122,17 +119,6 @@ def test_half_activations_with_float32_parameters(dtype):
         x / 4,
         tensor(torch.float32, 4, 4),
     )
-
-
-@needs_shared
-def test_programs_that_torchs_exporter_gets_wrong():
-    specification = importlib.util.spec_from_file_location("cases", SHARED / "failing_cases.py")
-    cases = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(cases)
-    for name, build in cases.CASES.items():
-        model, args, options = build()
-        lossy = {"repair": "lossy", "tolerance": 1e-4} if name == "conv_fp64" else {}
-        export_right(model, *args, **options, **lossy)
 
 
 def nonzero(y):

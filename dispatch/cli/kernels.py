@@ -12,6 +12,9 @@ def run(arguments: argparse.Namespace) -> int:
     """Write a target file."""
     destination, target = Output(arguments, arguments.output), selection.select(arguments.target)
     if not isinstance(target, KernelTarget):
-        raise ValueError(f"the target {arguments.target} has no kernels; use onnxruntime")
+        raise ValueError(
+            f"the target {arguments.target} has no kernels to list; use onnxruntime. To keep what "
+            "a RuntimeTarget has learnt, call its save(path) after an export"
+        )
     destination.write(target.to_json())
     return CLEAN

@@ -1,0 +1,49 @@
+"""One small program for each kind of fault that a plain translation has on ONNX Runtime."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.helpers import export_right
+
+FLAGS = torch.tensor([[False, True, True], [True, False, False]])
+COUNTS = torch.tensor([[9, -4, 0], [2, 7, -1]])
+REALS = torch.tensor([[0.25, -1.5, 2.0], [3.0, 0.5, -0.75]])
+ROWS = torch.tensor([1, 1], dtype=torch.int32)
+
+CASES = {
+    "no kernel for bool": (lambda a: (a.masked_fill(a.flip(0), True), *a.min(0)), FLAGS),
+    "no kernel for integers": (lambda n: (n.relu(), F.pad(n.short(), (2, 0))), COUNTS),
+    "no kernel for bytes": (lambda n: (n.char() @ n.char().T, n.byte().tril()), COUNTS),
+    "no kernel for bfloat16": (lambda x: F.conv1d(x @ x.T + 1, x[None, :, :1]), REALS.bfloat16()),
+    "a list of mixed dtypes": (lambda a, n: torch.stack([n, a]), FLAGS, COUNTS),
+    "float32 weights for halves": (torch.nn.LayerNorm(3), REALS.half()),
+    "narrow indices, adding halves": (lambda x, i: x.index_put((i,), x, True), REALS.half(), ROWS),
+    "a rounded quotient": (lambda x: x.div(x / 10, rounding_mode="trunc"), REALS.half()),
+    "integers through float32": (lambda n: (n + 2**40).div(3, rounding_mode="floor"), COUNTS),
+    "float64 through float32": (lambda x: ((x * 1e200).isinf(), x + 2**31 + 0.5), REALS.double()),
+    "a shift that keeps no sign": (lambda n: n.byte() >> 3, COUNTS),
+    "a float before integers": (lambda n: 0.5 - n, COUNTS),
+    "complex numbers": (lambda x: torch.view_as_real(torch.fft.fft(x)[None] + x * 3j), REALS),
+    "no function": (
+        lambda x: (x.view(torch.int32), torch.searchsorted(x.abs().cumsum(1), x)),
+        REALS,
+    ),
+    "autocast": (
+        torch.autocast("cpu", dtype=torch.float16)(lambda x, y: torch.einsum("ab,cb->ac", x, y)),
+        REALS,
+        REALS.half(),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_equals_eager(kind):
+    export_right(*CASES[kind])
+
+
+def test_arithmetic_on_sizes():
+    def scaled(x):
+        return x.new_ones(round(x.shape[1] * 1.3)) * -(-x.shape[1] // 2)
+
+    export_right(scaled, REALS, dynamic_shapes=({1: "width"},))
