@@ -20,6 +20,13 @@ def logic_of_mixed_dtypes(self: RealTensor, other: RealTensor, *, aten_operator:
     return aten_operator(self.bool(), other.bool())
 
 
+@register("aten::signbit")
+@Decomposition
+def is_negative(self: IntegerTensor) -> Tensor:
+    """torchlib gives a 0-d tensor a dimension."""
+    return self < 0
+
+
 @register("aten::threshold")
 @Decomposition
 def threshold_of_integers(self: IntegerTensor, threshold: float, value: float) -> Tensor:

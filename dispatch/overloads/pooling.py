@@ -104,10 +104,15 @@ def _has_one_size_for_all(kernel_size: Sequence[int], stride: Sequence[int]) -> 
     return 1 in (len(kernel_size), len(stride))
 
 
+def _may_need_fallback(self: Tensor, ceil_mode: bool) -> bool:
+    """Before opset 22, `ceil_mode` adds a window that starts in the padding. Eager drops it."""
+    return self.dtype is torch.float64 or ceil_mode
+
+
 _AVERAGE_POOLS = ["aten::avg_pool2d", "aten::avg_pool3d", "aten::avg_pool1d"]
 
 
-@register(_AVERAGE_POOLS, dtypes=[torch.float64], fallback=True)
+@register(_AVERAGE_POOLS, when=_may_need_fallback, fallback=True)
 @register(["aten::avg_pool2d", "aten::avg_pool3d"], when=_has_one_size_for_all)
 @register(_AVERAGE_POOLS, when=_is_beyond_onnx)
 @Decomposition

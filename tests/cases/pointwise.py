@@ -61,6 +61,7 @@ FUNCTIONS_OF_SIZES = "sqrt sin cos tanh log2 tan sinh cosh asin acos atan".split
 CASES = joined(
     calls(
         ("logical_or logical_xor", whole, x),
+        ("signbit", whole[0, 0]),
         ("threshold", whole * 0, -0.5, 1.5),
         ("view.dtype view_copy.dtype", odd, torch.int32),
         ("view.dtype", wide, torch.uint8),
