@@ -13,6 +13,7 @@ NODES = 64
 # Half of float64's spacing at 1.
 SMALLEST_TERM = 2.0**-54
 SCALES = (1, 2, 3, 4, 6, 8, 12, 16, 24)
+ERFINV_ENDS = (6, 22)
 
 HEADER = '''"""Chebyshev series, as scripts/fit_special_functions.py writes them. Do not edit."""
 
@@ -68,6 +69,13 @@ def log_gamma_without_roots(t):
     return mp.loggamma(x) / ((x - 1) * (x - 2))
 
 
+def inverse_error_ratio(t):
+    """As far as float32 reaches towards 1, in the logarithm of 6 - log(1 - x x)."""
+    low, high = ERFINV_ENDS
+    x = mp.sqrt(-mp.expm1(low - low * (mp.mpf(high) / low) ** ((t + 1) / 2)))
+    return mp.erfinv(x) / x
+
+
 def by_order(function):
     orders = {"0": 0, "1": 1, "1 / 3": mp.mpf(1) / 3}
     fits = (
@@ -82,6 +90,9 @@ def main():
     print(HEADER)
     print("# erfc(x) exp(x x) (x + 1)")
     print("ERFCX =", half_line(lambda x: mp.erfc(x) * mp.exp(x * x) * (x + 1), 0))
+    print("# erfinv(x) / x, in log(6 - log(1 - x x)), whose argument lies between the ends")
+    print("ERFINV_ENDS =", ERFINV_ENDS)
+    print("ERFINV =", listed(chebyshev(inverse_error_ratio)))
     print("# lgamma(x) / (x - 1) / (x - 2), in log(x / sqrt(5)) / log(sqrt(20))")
     print("LGAMMA =", listed(chebyshev(log_gamma_without_roots)))
     print("# I0(x) exp(-x) sqrt(x + 1)")

@@ -11,7 +11,7 @@ from dispatch.exporting.options import Options
 from dispatch.graph import assumptions
 from dispatch.graph.inference import InvalidNodeError
 from dispatch.optimising import cast_sharing, load_time, optimiser, pruning
-from dispatch.overloads.randomness.source import separate_draws
+from dispatch.overloads.randomness.separation import separate_draws
 
 # Before this, every initialiser had to be an input of the graph as well.
 _LOWEST_IR_VERSION = 4

@@ -16,14 +16,21 @@ CASES = {
         modified_bessel_i0 modified_bessel_i1 modified_bessel_k0 modified_bessel_k1
         scaled_modified_bessel_k0 scaled_modified_bessel_k1 spherical_bessel_j0""".split()
     },
+    "aten::sinc": [(lambda x: torch.sinc(x) * 1e3, x.double())],
+    "aten::special_sinc": [(special.sinc, x.double())],
+    "aten::sigmoid": [(lambda x: (x * 9).sigmoid().log(), x.double())],
+    "aten::special_expit": [(special.expit, x.double())],
+    "aten::xlogy.Tensor": [(torch.xlogy, degree, x.log())],
+    "aten::xlogy.Scalar_Self": [(lambda x: torch.xlogy(0, x), x.log())],
+    "aten::xlogy.Scalar_Other": [(lambda x: torch.xlogy(x, 0), degree)],
     "aten::i0": [(torch.i0, x)],
     "aten::erf": [(torch.erf, x.double())],
     "aten::special_erf": [(special.erf, x.double())],
     "prims::erf": [(prims.erf, x.double())],
-    "aten::erfc": [(lambda x: torch.erfc(x / 2).log(), x)],
+    "aten::erfc": [(lambda x: torch.erfc(x / 2).log(), x), (torch.erfc, unit)],
     "aten::special_erfc": [(special.erfc, x)],
     "prims::erfc": [(prims.erfc, x)],
-    "aten::erfinv": [(torch.erfinv, unit)],
+    "aten::erfinv": [(torch.erfinv, unit), (torch.erfinv, x.clamp(-1, 2))],
     "prims::erf_inv": [(prims.erf_inv, unit)],
     "aten::special_ndtri": [(special.ndtri, unit)],
     "aten::lgamma": [(torch.lgamma, x)],
@@ -50,4 +57,3 @@ for name in POLYNOMIALS:
         f"aten::special_{name}.n_scalar": [(lambda x, call=call: call(x, 4), x)],
         f"aten::special_{name}.x_scalar": [(lambda n, call=call: call(0.3, n), degree)],
     }
-

@@ -1,15 +1,10 @@
-"""Uniform draws that are independent of each other, however the runtime seeds its nodes.
+"""The uniform draws that every random operator is made of, and the simplest distributions.
 
-ONNX leaves the seed of a node to the runtime, and promises nothing about two nodes. With a linear
-generator and neighbouring seeds, their first numbers are all but equal, and any three lie on a
-line. So each draw passes through a permutation of its own. That leaves one stream as uniform as it
-was, and hides how it is related to another.
+`separation` makes the draws of a finished model independent of each other.
 """
 
-import itertools
 import math
 
-import numpy as np
 import onnx_ir as ir
 
 from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, op
@@ -17,41 +12,11 @@ from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, op
 # A word is a random integer of as many bits as float32 holds exactly.
 WORD_BITS = 24
 WORD = 2**WORD_BITS
-_HALF_WORD = 2 ** (WORD_BITS // 2)
-# The key in `meta` of the nodes whose second input chooses the permutation.
-_SALTED = "dispatch.salted"
 
 
 def word(shape: Value) -> Value:
     """Draw whole numbers from 0 to `WORD` - 1, as float32."""
-    scaled = op.RandomUniformLike(op.ConstantOfShape(shape), dtype=FLOAT) * _HALF_WORD
-    high = op.Floor(scaled)
-    low = op.Floor((scaled - high) * _HALF_WORD)
-    # Two rounds of a Feistel network, which is a permutation even where Sin is inaccurate.
-    high = _mixed(high, low)
-    return _mixed(low, high) * _HALF_WORD + high
-
-
-def _mixed(half: Value, other: Value) -> Value:
-    salted = other + 0.5
-    salted.producer().meta[_SALTED] = True
-    total = half + op.Floor(op.Sin(salted) * 2**22)
-    return total - op.Floor(total * (1 / _HALF_WORD)) * _HALF_WORD
-
-
-def separate_draws(model: ir.Model) -> None:
-    """Give each draw another permutation: nodes of two graphs may even have the same seed."""
-    count = itertools.count(1)
-    for node in ir.traversal.RecursiveGraphIterator(model.graph):
-        if node.meta.get(_SALTED):
-            assert node.graph is not None
-            index = next(count)
-            salt = ir.tensor(np.float32(index * math.sqrt(2) % _HALF_WORD)[...])
-            constant = ir.node("Constant", [], {"value": salt})
-            (value,) = constant.outputs
-            value.name, value.dtype, value.shape = f"random_salt_{index}", FLOAT, ir.Shape([])
-            node.graph.insert_before(node, constant)
-            node.replace_input_with(1, value)
+    return op.Floor(op.RandomUniformLike(op.ConstantOfShape(shape), dtype=FLOAT, high=float(WORD)))
 
 
 def unit(shape: Value, dtype: ir.DataType) -> Value:
@@ -78,9 +43,10 @@ def standard_normal(shape: Value, dtype: ir.DataType) -> Value:
     return radius * op.Cos(unit(shape, dtype) * math.tau)
 
 
-def standard_exponential(shape: Value) -> Value:
-    """Draw float64 that are never 0 or infinite, since callers divide by them or take their log."""
-    return -op.Log(unit(shape, DOUBLE) + 0.5 / WORD**2)
+def standard_exponential(shape: Value, dtype: ir.DataType = DOUBLE) -> Value:
+    """Draw numbers that are never 0 or infinite, since callers divide by them or take their log."""
+    half_step = 0.5 / WORD**2 if dtype is DOUBLE else 0.5 / WORD
+    return -op.Log(op.Max(unit(shape, dtype), half_step))
 
 
 def require_default(generator: object) -> None:

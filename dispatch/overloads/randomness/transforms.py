@@ -82,9 +82,9 @@ def log_normal(self: Float, mean: float = 1.0, std: float = 2.0, *, generator: A
 
 @register("aten::exponential")
 def exponential(self: Float, lambd: float = 1.0, *, generator: Any = None) -> Float:
-    """Drawn in float64, as eager does: Gumbel noise is its logarithm, and needs both tails."""
+    """torch's decomposition can draw 0, and Gumbel noise is the logarithm of a draw."""
     source.require_default(generator)
-    return op.CastLike(source.standard_exponential(op.Shape(self)) / lambd, self)
+    return op.CastLike(source.standard_exponential(op.Shape(self), self.dtype) / lambd, self)
 
 
 @register("aten::cauchy")

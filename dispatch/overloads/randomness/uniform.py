@@ -13,7 +13,7 @@ from dispatch.overloads.types import AnyValue, Float, Real, Size
 from dispatch.overloads.vocabulary import DOUBLE, INT64, Value, op
 from dispatch.torch_internals import real_tensors
 
-# A remainder favours small numbers. These further bits keep that below one part in 65,536.
+# Some integers get one more draw than others. These further bits keep the bias below one part in 65,536.
 _SPARE_BITS = 16
 
 
@@ -69,7 +69,10 @@ def _between(low: Any, high: Any, shape: Value, dtype: ir.DataType) -> Value:
         drawn = source.integer(shape, 64)
     elif span > 2**63:
         raise NotImplementedError("its range is wider than int64 can count")
-    elif span.bit_count() == 1 and span > 1:
+    elif span.bit_length() + _SPARE_BITS <= source.WORD_BITS:
+        # Scaling is quicker than a remainder. The product never rounds up to the span itself.
+        drawn = op.Cast(source.word(shape) * (span / source.WORD), to=INT64) + low
+    elif span.bit_count() == 1:
         drawn = source.integer(shape, span.bit_length() - 1) + low
     else:
         words = -(-(span.bit_length() + _SPARE_BITS) // source.WORD_BITS)

@@ -5,7 +5,7 @@ import math
 from dispatch.overloads.elementary import log1p
 from dispatch.overloads.registering import register
 from dispatch.overloads.special import coefficients
-from dispatch.overloads.special.series import power_series
+from dispatch.overloads.special.series import chebyshev, power_series
 from dispatch.overloads.types import Double, Float
 from dispatch.overloads.vocabulary import FLOAT, Value, in_full_precision, op, with_sign_of
 
@@ -13,6 +13,8 @@ _ROOT_PI = math.sqrt(math.pi)
 _MACLAURIN = [2 / _ROOT_PI * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(16)]
 # The constant of Winitzki's estimate of the inverse, which is good to 0.2%.
 _WINITZKI = 0.147
+# Up to here, 1 - erf(x) keeps more than five digits in float32.
+_TAIL_START = 1.5
 
 
 def _scaled_tail(x: Value) -> Value:
@@ -25,12 +27,25 @@ def _erf_near_zero(x: Value) -> Value:
     return x * power_series(x * x, _MACLAURIN, 0.25)
 
 
+def _erfc_by_series(x: Value) -> Value:
+    tail = _scaled_tail(op.Abs(x)) * op.Exp(-(x * x))
+    # That is 2 - tail below zero. Arithmetic is quicker than Where.
+    return op.Abs(op.CastLike(x < 0, x) * 2 - tail)
+
+
 @register(["aten::erfc", "aten::special_erfc", "prims::erfc"])
 @in_full_precision
 def erfc(self: Float) -> Float:
     """The built-in function is 1 - erf(x), which has no digits left in the tail."""
-    tail = _scaled_tail(op.Abs(self)) * op.Exp(-(self * self))
-    return op.Where(self < 0, 2 - tail, tail)
+    if self.dtype is not FLOAT:
+        return _erfc_by_series(self)
+    # The series costs five times as much, so it is summed only if some element needs it.
+    (result,) = op.If(
+        op.ReduceMax(self, keepdims=False) < _TAIL_START,
+        then_branch=lambda: [1 - op.Erf(self)],
+        else_branch=lambda: [_erfc_by_series(self)],
+    )
+    return result
 
 
 @register("aten::special_erfcx")
@@ -67,6 +82,12 @@ def _inverse(goal: Value, rest: Value) -> Value:
 @in_full_precision
 def erfinv(self: Float) -> Float:
     """It has no built-in function."""
+    if self.dtype is FLOAT:
+        # float32 ends so far short of 1 that one fit is enough. It is infinite at 1, of some sign.
+        low, high = (math.log(end) for end in coefficients.ERFINV_ENDS)
+        position = op.Log(coefficients.ERFINV_ENDS[0] - op.Log((1 - self) * (self + 1)))
+        t = (position - (low + high) / 2) * (2 / (high - low))
+        return self * op.Abs(chebyshev(t, coefficients.ERFINV))
     goal = op.Abs(self)
     return with_sign_of(_inverse(goal, 1 - goal), self)
 

@@ -27,6 +27,19 @@ _SHIFT = 10
 _MAX_REFLECTED_ORDER = 8
 
 
+def _steps(x: Value, order: int) -> int:
+    """Return how far to shift for a derivative's series. float32 is content with less."""
+    return _SHIFT if x.dtype is DOUBLE else 4 + order // 2
+
+
+def _inverse_power(x: Value, exponent: int) -> Value:
+    """Square and multiply, which is many times quicker than Pow."""
+    if exponent == 1:
+        return op.Reciprocal(x)
+    half = _inverse_power(x, exponent // 2)
+    return half * half / x if exponent % 2 else half * half
+
+
 def _sine_of_turn(x: Value) -> Value:
     """Return sin(pi x) up to its sign, without the multiple of pi that would cost it its digits."""
     return op.Sin((x - op.Round(x)) * math.pi)
@@ -77,10 +90,11 @@ def lgamma(self: Float) -> Float:
 def digamma(self: Float) -> Float:
     """It has no built-in function. The asymptotic series, after a shift; reflected below zero."""
     x = op.Where(self < 0, 1 - self, self)
-    z = x + _SHIFT
+    steps = _steps(x, 0)
+    z = x + steps
     terms = [0, *(number / k for k, number in _BERNOULLI.items())]
     result = op.Log(z) - op.Div(0.5, z) - polynomial(op.Reciprocal(z * z), terms)
-    for step in range(_SHIFT):
+    for step in range(steps):
         result -= op.Reciprocal(x + step)
     reflected = op.Where(_is_pole(self), math.nan, result - _cotangent_of_turn(self) * math.pi)
     return op.Where(op.Equal(self, 0), -op.Reciprocal(self), op.Where(self < 0, reflected, result))
@@ -145,11 +159,13 @@ def polygamma(n: int, self: Float) -> Float:
         x, unit = op.Cast(self, to=DOUBLE), math.exp(math.lgamma(n + 1) / (n + 1))
         return _hurwitz(op.Cast(n + 1, to=DOUBLE), x, unit) * sign
     x = op.Where(self < 0, 1 - self, self)
-    z = x + _SHIFT
+    steps = _steps(x, n)
+    z = x + steps
     terms = [math.perm(n + k - 1, k - 1) / math.factorial(k) * b for k, b in _BERNOULLI.items()]
-    total = (polynomial(op.Reciprocal(z * z), [1 / n, *terms]) + op.Div(0.5, z)) * z ** float(-n)
-    for step in range(_SHIFT):
-        total += (x + step) ** float(-n - 1)
+    total = polynomial(op.Reciprocal(z * z), [1 / n, *terms]) + op.Div(0.5, z)
+    total *= _inverse_power(z, n)
+    for step in range(steps):
+        total += _inverse_power(x + step, n + 1)
     result = total * (sign * math.factorial(n))
     result = op.Where(self < 0, result * -sign - _derivative_of_cotangent(n, self), result)
     return result if n == 1 else op.Where(_is_pole(self), sign * math.inf, result)
