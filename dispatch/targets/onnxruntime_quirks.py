@@ -71,6 +71,12 @@ QUIRKS = [
         dtypes=["float16"],
         when=lambda node: _reduction(node) in ("add", "mul"),
     ),
+    Quirk(
+        "Sigmoid",
+        Effect.WRONG,
+        "ONNX Runtime's {node} subtracts from 1, and so has no digits left in the lower tail",
+        dtypes=["float64"],
+    ),
     Quirk("LSTM GRU", Effect.FAILS, "ONNX Runtime cannot run {node}", dtypes=["float64"]),
     Quirk(
         "Resize",

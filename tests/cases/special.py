@@ -18,8 +18,6 @@ CASES = {
     },
     "aten::sinc": [(lambda x: torch.sinc(x) * 1e3, x.double())],
     "aten::special_sinc": [(special.sinc, x.double())],
-    "aten::sigmoid": [(lambda x: (x * 9).sigmoid().log(), x.double())],
-    "aten::special_expit": [(special.expit, x.double())],
     "aten::xlogy.Tensor": [(torch.xlogy, degree, x.log())],
     "aten::xlogy.Scalar_Self": [(lambda x: torch.xlogy(0, x), x.log())],
     "aten::xlogy.Scalar_Other": [(lambda x: torch.xlogy(x, 0), degree)],

@@ -13,7 +13,7 @@ from dispatch.overloads.types import AnyValue, Float, Real, Size
 from dispatch.overloads.vocabulary import DOUBLE, INT64, Value, op
 from dispatch.torch_internals import real_tensors
 
-# Some integers get one more draw than others. These further bits keep the bias below one part in 65,536.
+# Draws never divide evenly among a range. These further bits keep the bias below 1 in 65,536.
 _SPARE_BITS = 16
 
 

@@ -27,10 +27,9 @@ def _erf_near_zero(x: Value) -> Value:
     return x * power_series(x * x, _MACLAURIN, 0.25)
 
 
-def _erfc_by_series(x: Value) -> Value:
-    tail = _scaled_tail(op.Abs(x)) * op.Exp(-(x * x))
-    # That is 2 - tail below zero. Arithmetic is quicker than Where.
-    return op.Abs(op.CastLike(x < 0, x) * 2 - tail)
+def _tail(x: Value) -> Value:
+    """Return erfc(x) for x >= 0."""
+    return _scaled_tail(x) * op.Exp(-(x * x))
 
 
 @register(["aten::erfc", "aten::special_erfc", "prims::erfc"])
@@ -38,13 +37,19 @@ def _erfc_by_series(x: Value) -> Value:
 def erfc(self: Float) -> Float:
     """The built-in function is 1 - erf(x), which has no digits left in the tail."""
     if self.dtype is not FLOAT:
-        return _erfc_by_series(self)
-    # The series costs five times as much, so it is summed only if some element needs it.
-    (result,) = op.If(
-        op.ReduceMax(self, keepdims=False) < _TAIL_START,
-        then_branch=lambda: [1 - op.Erf(self)],
-        else_branch=lambda: [_erfc_by_series(self)],
-    )
+        tail = _tail(op.Abs(self))
+        return op.Where(self < 0, 2 - tail, tail)
+
+    # The series costs ten times as much as Erf, so it is summed only for elements that need it.
+    def with_tail() -> list[Value]:
+        flat = op.Reshape(self, [-1])
+        places = op.Reshape(op.NonZero(flat > _TAIL_START), [-1])
+        tail = _tail(op.GatherElements(flat, places))
+        mended = op.ScatterElements(1 - op.Erf(flat), places, tail)
+        return [op.Reshape(mended, op.Shape(self), allowzero=True)]
+
+    has_no_tail = op.ReduceMax(self, keepdims=False) <= _TAIL_START
+    (result,) = op.If(has_no_tail, then_branch=lambda: [1 - op.Erf(self)], else_branch=with_tail)
     return result
 
 

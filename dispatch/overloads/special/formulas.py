@@ -14,12 +14,6 @@ def sinc(self: Double) -> Double:
     return op.Where(op.Equal(self, 0), 1, op.Sin(angle) / angle)
 
 
-@register(["aten::sigmoid", "aten::special_expit"])
-def sigmoid(self: Double) -> Double:
-    """A Sigmoid node may be computed as 1 - sigmoid(-x), which has no digits left in the tail."""
-    return op.Reciprocal(op.Exp(-self) + 1)
-
-
 @register(["aten::xlogy.Tensor", "aten::xlogy.Scalar_Self", "aten::xlogy.Scalar_Other"])
 @in_full_precision
 def xlogy(self: Float, other: Float) -> Float:
