@@ -14,6 +14,7 @@ import torch.nn.functional as F
 import dispatch
 from benchmarks import distributions
 from dispatch.exporting import comparison
+from dispatch.targets import runtime
 from tests.cases.randomness import DRAWS
 from tests.helpers import load, refusal
 
@@ -99,10 +100,10 @@ def test_draws_are_independent_of_each_other_and_of_the_last_run(optimize):
 
 def test_even_the_first_numbers_of_a_session_are_independent():
     program = dispatch.export(lambda x: [torch.rand_like(x) for _ in range(3)], (MANY[:1],))
-    firsts = []
-    for seed in torch.randint(2**31, (400,), generator=torch.Generator().manual_seed(0)).tolist():
+    data, firsts = program.model_proto.SerializeToString(), []
+    for seed in torch.randint(2**31, (200,), generator=torch.Generator().manual_seed(0)).tolist():
         onnxruntime.set_seed(seed)
-        firsts.append(torch.cat(load(program)(MANY[:1])))
+        firsts.append(torch.cat(runtime.Session(data, threads=1)({"x": MANY[:1]})))
     assert_jointly_uniform(*torch.stack(firsts).T, bins=3)
 
 

@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 
 from dispatch import torch_internals
 from dispatch.exporting import composites, matrix_norms, sparse
+from dispatch.overloads.randomness.uniform import end_of_integers
 
 _SCALE_FOR_EACH_TOKEN = "quantized_decomposed.choose_qparams_per_token"
 
@@ -52,6 +53,7 @@ class _Substituting(torch.overrides.TorchFunctionMode):
         self._batches: list[tuple[Tensor, Any]] = []
         self._substitutes: dict[Any, Callable[..., Any]] = {
             F.one_hot: _one_hot,
+            Tensor.random_: _random,
             **matrix_norms.SUBSTITUTES,
             torch_internals.grouped_mm: _grouped_mm,
             torch_internals.pack_sequence: self._pack,
@@ -113,6 +115,20 @@ def _scale_for_each_token(input: Tensor, dtype: torch.dtype) -> tuple[Tensor, Te
     largest = input.abs().amax(-1, keepdim=True)
     largest = largest.float() if largest.dtype is torch.float16 else largest
     return largest.clamp(min=1e-5) / torch.iinfo(dtype).max, torch.zeros_like(largest)
+
+
+def _random(self: Tensor, *bounds: Any, **kwargs: Any) -> Tensor:
+    """With two bounds the overload is `random_.from`, which is not valid in a graph's Python."""
+    if "from" in kwargs:
+        bounds = (kwargs.pop("from"), *bounds)
+    if "to" in kwargs:
+        bounds = (*bounds, kwargs.pop("to"))
+    if len(bounds) < 2:
+        return self.random_(*bounds, **kwargs)
+    low, high = bounds
+    # The new bound is an int64, which costs the widest range its last number.
+    high = min(end_of_integers(self.dtype), 2**63 - 1) if high is None else high
+    return self.copy_(torch.randint_like(self, low, high, **kwargs))
 
 
 def _grouped_mm(
