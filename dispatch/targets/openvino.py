@@ -27,7 +27,7 @@ def check_installed() -> None:
 
 def run(model: bytes, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
     """Run a serialised ONNX model on the CPU plugin, in this process."""
-    return load(model)(inputs)
+    return _load_again(model)(inputs)
 
 
 def load(model: bytes) -> Callable[[Mapping[str, NDArray[Any]]], list[NDArray[Any]]]:
@@ -35,6 +35,10 @@ def load(model: bytes) -> Callable[[Mapping[str, NDArray[Any]]], list[NDArray[An
     core = _core()
     compiled = core.compile_model(core.read_model(model), "CPU", _SETTINGS)
     return functools.partial(_call, compiled, compiled.create_infer_request())
+
+
+# Compiling takes far longer than running, and a probe runs twice.
+_load_again = functools.lru_cache(maxsize=1)(load)
 
 
 def _call(compiled: Any, request: Any, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:

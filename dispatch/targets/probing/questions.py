@@ -30,6 +30,8 @@ _OPEN_END = 2**31 - 1
 # Runtimes have special paths for the values of these operators' constants.
 _READS_ITS_CONSTANTS = frozenset("BitShift Clip Mod OneHot Pow Resize Upsample".split())
 _MAKES_SIZES = frozenset("ConstantOfShape Expand OneHot Pad Range Reshape Resize Tile".split())
+# These do not care how long an axis is, if it is longer than 1.
+_ANY_SIZE = frozenset("Flatten Reshape Shape Size Squeeze Transpose Unsqueeze".split())
 _SIZE_ATTRIBUTES = frozenset({"group", "hidden_size", "kernel_shape"})
 _SHAPE_INPUT = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1}
 
@@ -40,6 +42,10 @@ def questions(node: TypedNode) -> list[TypedNode]:
         # The nodes of a body are judged by themselves, which leaves only the operator to ask about.
         return [TypedNode("", node.op_type, node.opset, (), ())]
     plain = at_own_size(node)
+    if node.op_type == "Identity" and plain.constants[0] is not None and 0 in (plain.shape() or ()):
+        return [plain._replace(shapes=(_reduced(plain.shape()),), constants=(ANY_CONSTANT,))]
+    if node.op_type in _ANY_SIZE and not node.domain:
+        return [_for_ranks(plain)]
     if node.op_type in ELEMENTWISE and not node.domain:
         # Values and shapes are asked about apart, as a small tensor cannot hold every value.
         return [_for_values(plain), _for_shapes(plain)]
@@ -111,22 +117,33 @@ def _is_telling(node: TypedNode, number: float) -> bool:
     return node.op_type in _READS_ITS_CONSTANTS or not is_ordinary
 
 
-def _for_shapes(node: TypedNode) -> TypedNode:
-    def reduced(shape: Shape | None) -> Shape | None:
-        if shape is None:
-            return None
-        # Broadcasting aligns the last axes, so sizes are chosen by their distance from the end.
-        usual = [2 + (len(shape) - axis) % 2 for axis in range(len(shape))]
-        return tuple(
-            "n" if isinstance(size, str) else size if size in (0, 1) else other
-            for size, other in zip(shape, usual, strict=True)
-        )
+def _reduced(shape: Shape | None) -> Shape | None:
+    if shape is None:
+        return None
+    # Broadcasting aligns the last axes, so sizes are chosen by their distance from the end.
+    usual = [2 + (len(shape) - axis) % 2 for axis in range(len(shape))]
+    return tuple(
+        "n" if isinstance(size, str) else size if size in (0, 1) else other
+        for size, other in zip(shape, usual, strict=True)
+    )
 
+
+def _for_ranks(node: TypedNode) -> TypedNode:
+    shape, constants = _reduced(node.shape()), [None, *node.constants[1:]]
+    if node.op_type == "Reshape":
+        if 0 in (*(node.shape() or ()), *_numbers(node.constants[1])):
+            return _shrunk(node) if _is_large(node) else node
+        if node.constants[1]:
+            constants[1] = ANY_CONSTANT
+    return node._replace(shapes=(shape, *node.shapes[1:]), constants=tuple(constants))
+
+
+def _for_shapes(node: TypedNode) -> TypedNode:
     # Whatever is constant is constant here too, but one operand is fed, or all would be folded.
     constants = [None if constant is None else ANY_CONSTANT for constant in node.constants]
     if None not in [item for item, kind in zip(constants, node.inputs, strict=True) if kind]:
         constants[0] = None
-    return node._replace(shapes=tuple(map(reduced, node.shapes)), constants=tuple(constants))
+    return node._replace(shapes=tuple(map(_reduced, node.shapes)), constants=tuple(constants))
 
 
 def _is_large(node: TypedNode) -> bool:

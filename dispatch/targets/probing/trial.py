@@ -123,6 +123,8 @@ class Trial:
         if all(re.fullmatch(r"u?int(8|16)|bool", kind) for kind in kinds):
             return self._wrong(fault)
         start = f"{self.name} runs {self.node} wrongly on"
+        if self.node.op_type == "TopK":
+            return Verdict(True, f"{start} equal or very large values: {fault}", cost=AVOIDED)
         if "float" not in kinds[0]:
             return Verdict(True, f"{start} very large integers: {fault}")
         if finite_fault and self.node.op_type in ELEMENTWISE:

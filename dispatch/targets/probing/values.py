@@ -16,10 +16,10 @@ Array = NDArray[Any]
 _MAGNITUDES = (0.1, 0.5, 0.9, 1.0, 1.5, 2.0, 2.5, 7.3, 20.7)
 _FLOATS = (0.0, *_MAGNITUDES, *(-value for value in _MAGNITUDES))
 _INTEGERS = tuple(range(-9, 10))
-_WITH_TIES = frozenset("ArgMax ArgMin Hardmax NonZero TopK Unique".split())
+_WITH_TIES = frozenset("ArgMax ArgMin Hardmax NonZero Unique".split())
 _MEETS_INFINITY = frozenset(
     """ArgMax ArgMin CumSum MaxPool ReduceLogSumExp ReduceMax ReduceMin ReduceSum ScatterElements
-    ScatterND TopK""".split()
+    ScatterND""".split()
 )
 # Infinities and NaN are these operators' daily work, so a fault on them is no corner case.
 _CLASSIFYING = frozenset("Equal IsInf IsNaN Where".split())
@@ -55,12 +55,15 @@ def ordinary(node: TypedNode, position: int, shape: tuple[int, ...], dtype: np.d
         return np.asarray(choices[generator.integers(len(choices), size=shape)])
     if dtype.kind == "b":
         return np.asarray(generator.random(shape) < 0.6)
+    if node.op_type == "TopK":
+        # Few programs need equal elements in their first order, so those count as extreme.
+        return generator.random(shape).argsort(node.attribute("axis", -1)).astype(dtype)
     if not is_float(dtype):
         lowest = 0 if "uint" in dtype.name else -3
         return np.asarray(generator.integers(lowest, 4, shape)).astype(dtype)
     values = np.asarray(generator.standard_normal(shape) * 0.7)
     if node.op_type in _WITH_TIES:
-        values = np.round(values * 3) / 3
+        values = np.round(values * 3) / 3 + 0.0
     elif position in _POSITIVE.get(node.op_type, ()):
         values = np.abs(values) + 0.25
     elif node.op_type in ("Softmax", "LogSoftmax") and values.size > max(shape, default=1) > 2:
@@ -83,6 +86,8 @@ def extreme(node: TypedNode, position: int, usual: Array) -> Array | None:
     # A short list of integers is nearly always one of sizes, which are never that large.
     if dtype.kind in "iu" and dtype.itemsize >= 4 and (usual.ndim > 1 or usual.size > 5):
         changed.flat[:: max(usual.size // 4, 1)] = 2 ** (5 * dtype.itemsize + 5) + 1
+    elif node.op_type == "TopK":
+        changed.flat[::2] = usual.flat[0]
     elif is_float(dtype) and node.op_type in _MEETS_INFINITY:
         changed[...] = -math.inf
         changed.flat[usual.size // 2 + 1 :] = usual.flat[usual.size // 2 + 1 :]
