@@ -223,13 +223,14 @@ def test_with_nothing_else_to_try_all_that_was_tried_is_reported(registry, funct
     assert found.notes[0].startswith("custom <lambda>: ")
 
 
-def test_a_node_in_a_custom_domain_is_unproven(registry):
+def test_a_node_in_a_custom_domain_is_unproven_unless_the_runtime_knows_it(registry):
     import onnxscript
 
     domain = onnxscript.values.Opset("com.microsoft", 1)
     registry.register("aten::gelu", lambda self: onnxscript.values.Op(domain, "Gelu")(self))
-    program = export_right(lambda x: torch.nn.functional.gelu(x), tensor(), registry=registry)
-    assert "AD304" in codes(program)
+    for target, expected in (("onnx", True), ("onnxruntime", False)):
+        program = export_right(torch.nn.GELU(), tensor(), registry=registry, target=target)
+        assert ("AD304" in codes(program)) == expected
 
 
 @pytest.mark.parametrize(

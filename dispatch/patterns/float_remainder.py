@@ -28,7 +28,9 @@ def remainder_by_long_division(left: Any, right: Any, *, fmod: int) -> Any:
 
     multiples = op.Where(start >= 0, divisor, math.nan)
     rest, _ = op.Loop(None, True, start, multiples, body=body)
-    return op.Where(op.Equal(rest, size), left, rest * op.Sign(left))
+    # Only a division shows the sign of a zero.
+    is_negative = (left < 0) | (op.Div(1, left) < 0)
+    return rest * (1 - 2 * op.CastLike(is_negative, left))
 
 
 def _any(mask: Any) -> Any:

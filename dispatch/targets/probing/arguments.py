@@ -60,9 +60,12 @@ def made_up(node: TypedNode, name: str, shape: Sizes, shapes: Sequence[Sizes]) -
         case "TopK", "K":
             return min(data[attributes.get("axis", -1)], 3)
         case "Resize", "sizes":
-            return [size if axis < 2 else 2 * size - 1 for axis, size in enumerate(data)][-count:]
+            return [
+                math.ceil(size * scale)
+                for size, scale in zip(data, _scales(node, data), strict=True)
+            ][-count:]
         case "Resize" | "Upsample", "scales":
-            return [1 if axis < 2 else 2 for axis in range(len(data))][len(data) - count :]
+            return _scales(node, data)[len(data) - count :]
         case "Resize", "roi":
             return [index >= count // 2 for index in range(count)]
         case "AffineGrid", "size":
@@ -90,6 +93,12 @@ def made_up(node: TypedNode, name: str, shape: Sizes, shapes: Sequence[Sizes]) -
         case _, "axis" | "position" | "batch_indices" | "position_ids" | "training_mode" | "ratio":
             return 0
     return None
+
+
+def _scales(node: TypedNode, data: Sizes) -> list[float]:
+    """Enlarge an image, but shrink its last axis if the node is one that filters for that."""
+    scales: list[float] = [1 if axis < 2 else 1.75 for axis in range(len(data))]
+    return [*scales[:-1], 0.5] if node.attribute("antialias") else scales
 
 
 def _factors(total: int, count: int) -> list[int]:

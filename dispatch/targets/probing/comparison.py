@@ -49,5 +49,18 @@ def mismatch(
     return None
 
 
+def only_lowers_limits(actual: Sequence[Array], expected: Sequence[Array]) -> bool:
+    """Say whether int32's limits stand for int64's. As the filler of a maximum, they do as well."""
+    wide, narrow = np.iinfo(np.int64), np.iinfo(np.int32)
+
+    def lowered(array: Array) -> Array:
+        if array.dtype != np.int64:
+            return array
+        is_limit = (array == wide.min) | (array == wide.max)
+        return np.where(is_limit, array.clip(narrow.min, narrow.max), array)
+
+    return mismatch(actual, list(map(lowered, expected))) is None
+
+
 def _spell(number: Any) -> str:
     return f"{float(number):.10g}" if is_float(np.asarray(number).dtype) else str(number)

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 import onnx.parser
+import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from dispatch.graph.schemas import schema_of
+from dispatch.graph.values import convert
 from dispatch.targets.probing import arguments, values
 from dispatch.targets.probing.arguments import Sizes
 from dispatch.targets.probing.questions import ANY_CONSTANT, Shape
@@ -107,13 +109,31 @@ def _guesses(node: TypedNode) -> Iterator[tuple[Sizes, ...]]:
         if isinstance(constant, tuple) and all(isinstance(item, int) for item in constant):
             known += [abs(item) for item in constant] + [sum(constant)]
     sizes = list(dict.fromkeys([5, *(size for size in known if 1 < size <= 512), 12, 1, 32]))
-    names = _names(node)
+    names, given = _names(node), node.shapes
+    if node.op_type in ("GatherElements", "ScatterElements"):
+        given = _alike(given)
     for rank in [len(first)] if first is not None else dict.fromkeys([max([*ranks, 2]), 3, 4, 1]):
         for size in sizes[:12]:
             yield tuple(
                 _sizes(shape, arguments.usual_shape(node, name, rank), rank, size)
-                for shape, name in zip(node.shapes, names, strict=True)
+                for shape, name in zip(given, names, strict=True)
             )
+
+
+def _alike(shapes: Sequence[Shape | None]) -> tuple[Shape | None, ...]:
+    """Give each open size the one that another input has on that axis."""
+    ranked = [shape for shape in shapes if shape is not None]
+    if not ranked:
+        return tuple(shapes)
+    columns = zip(*ranked, strict=False)
+    shared = [next((size for size in sizes if isinstance(size, int)), None) for sizes in columns]
+    return tuple(
+        tuple(
+            size if isinstance(size, int) else other
+            for size, other in zip(shape or shared, shared, strict=False)
+        )
+        for shape in shapes
+    )
 
 
 def _sizes(shape: Shape | None, usual: Shape | None, rank: int, guess: int) -> Sizes:
@@ -172,7 +192,7 @@ def _array(
         numbers = arguments.made_up(node, role, shape, shapes)
     if numbers is None:
         return values.ordinary(node, position, shape, dtype), True
-    array = np.array(numbers, dtype if dtype.kind in "iu" else None).astype(dtype)
+    array = convert(np.array(numbers), ir.DataType.from_numpy(dtype))
     return (np.full(shape, array, dtype) if array.ndim == 0 else array.reshape(shape)), False
 
 

@@ -157,6 +157,8 @@ def _is_large(node: TypedNode) -> bool:
 def _shrunk(node: TypedNode) -> TypedNode:
     """Make each long axis short. Equal sizes stay equal, and their order is kept."""
     sizes = {size for shape in node.shapes for size in shape or () if isinstance(size, int)}
+    if node.op_type == "Resize":
+        sizes.update(_numbers(node.constant(3)))
     long = sorted(size for size in sizes if size > _SMALL_SIZE)
     smaller: dict[Any, int] = {
         size: min(size, _SMALL_SIZE + 4 * (place + 1)) for place, size in enumerate(long)
@@ -173,7 +175,9 @@ def _shrunk(node: TypedNode) -> TypedNode:
     for position, constant in enumerate(node.constants):
         if constant is None:
             continue
-        if node.op_type in ("Reshape", "Split") or _holds_a_size(node, position):
+        if node.op_type == "Resize" and position == 3:
+            constants[position] = reduced(constant)  # Shrinking must not turn into enlarging.
+        elif node.op_type in ("Reshape", "Split") or _holds_a_size(node, position):
             constants[position] = ANY_CONSTANT
         # The length of a list of axes or pads follows a rank, which stays as it is.
         is_list = len(node.shapes[position] or ()) == 1 and "int" in str(node.inputs[position])

@@ -19,6 +19,7 @@ from dispatch.targets.protocol import LEGAL, TypedNode, Verdict, short
 
 _REFERENCE_SECONDS = 60.0
 _GUESSES = 8
+_LARGE = "very large integers"
 _RANDOM = frozenset(
     """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
     RandomUniformLike""".split()
@@ -101,6 +102,8 @@ class Trial:
         if fault and witnesses == [references.ONNX] and self.node.op_type in references.DOUBTED:
             reason = f"{self.name} and {references.ONNX} disagree on {self.node}"
             return Verdict(None, f"{reason}, and either may be right: {fault}")
+        if fault and comparison.only_lowers_limits(actual, opinion[1]):
+            return Verdict(True, f"{self.name} runs {self.node} wrongly on {_LARGE}: {fault}")
         if fault:
             return self._wrong(fault)
         return LEGAL if probe.extreme is None else self._on_extremes(probe, model, probe.extreme)
@@ -126,7 +129,7 @@ class Trial:
         if self.node.op_type == "TopK":
             return Verdict(True, f"{start} equal or very large values: {fault}", cost=AVOIDED)
         if "float" not in kinds[0]:
-            return Verdict(True, f"{start} very large integers: {fault}")
+            return Verdict(True, f"{start} {_LARGE}: {fault}")
         if finite_fault and self.node.op_type in ELEMENTWISE:
             return Verdict(True, f"{start} extreme values: {finite_fault}", cost=AVOIDED)
         return Verdict(True, f"{start} {NOT_FINITE}: {fault}", cost=AVOIDED)
