@@ -8,6 +8,7 @@ from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.exporting import audit
 from dispatch.exporting.options import Options
+from dispatch.fusions import fuser, kernel_faults
 from dispatch.graph import assumptions
 from dispatch.graph.inference import InvalidNodeError
 from dispatch.optimising import cast_sharing, load_time, optimiser, pruning
@@ -41,6 +42,7 @@ def polish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
             if optimise:
                 found += _optimise(model, options)
             if getattr(options.judge.target, "loads_as_onnxruntime", True):
+                kernel_faults.step_round(model, is_legal)
                 provider = getattr(options.judge.target, "provider", None)
                 load_time.step_round(model, is_legal, provider)
             found += audit.audit(model, options)
@@ -67,6 +69,8 @@ def _legalise_foreign_nodes(model: ir.Model, options: Options) -> list[Diagnosti
 def _optimise(model: ir.Model, options: Options) -> list[Diagnostic]:
     try:
         optimiser.optimise(model, options.judge.is_legal)
+        if fuser.fuse(model, options.judge, options.contrib):
+            optimiser.optimise(model, options.judge.is_legal)
     except Exception as error:
         notes = (describe_exception(error.__cause__ or error),)
         return [Diagnostic(rules.OPTIMISER_FAILED, "the optimiser stopped", notes=notes)]

@@ -16,6 +16,7 @@ from dispatch.overloads.vocabulary import (
     Tensor,
     Value,
     aten,
+    in_full_precision,
     moved_last,
     op,
     positions,
@@ -57,7 +58,7 @@ def _bias_and_sight(mask: Value, query: Value) -> tuple[Value, Value]:
     if not len(mask.shape):
         mask = op.Unsqueeze(mask, [0])
     if mask.dtype is BOOL:
-        sees = op.ReduceMax(op.Cast(mask, to=FLOAT), [-1]) > 0
+        sees = op.ReduceSum(op.Cast(mask, to=FLOAT), [-1]) > 0
         return _as_bias(op.Or(mask, op.Not(sees)), query), op.CastLike(sees, query)
     mask = op.CastLike(mask, query)
     is_blind = op.Equal(op.ReduceMax(mask, [-1]), -math.inf)
@@ -65,6 +66,7 @@ def _bias_and_sight(mask: Value, query: Value) -> tuple[Value, Value]:
 
 
 @register("aten::scaled_dot_product_attention", when=lambda dropout_p: not dropout_p)
+@in_full_precision
 def attention(
     query: Float,
     key: Float,
