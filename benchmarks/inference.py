@@ -81,7 +81,6 @@ def torchs_model(model, shapes, expected):
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     with contextlib.suppress(Exception):
         program = judging.export_with_torch(model, model.inputs, None, shapes)
-        program.optimize()
         data = program.model_proto.SerializeToString()
         signal.alarm(MOST_SECONDS)
         if not difference(loaded(data, model.inputs), expected):
@@ -128,7 +127,9 @@ def measure(name):
         makers[label] = functools.partial(loaded, program.model_proto.SerializeToString(), inputs)
     if data := in_child(lambda: torchs_model(model, shapes, expected)):
         makers["torch"] = functools.partial(loaded, data, inputs)
-    memory = {key: in_child(lambda make=make: megabytes(make, inputs)) for key, make in makers.items()}
+    memory = {
+        key: in_child(lambda make=make: megabytes(make, inputs)) for key, make in makers.items()
+    }
     runs = {label: make() for label, make in makers.items()}
     for label in OURS:
         found = difference(runs[label], expected)
@@ -212,7 +213,7 @@ def main(words=None):
     torch.set_num_threads(1)
     # Each child would otherwise build torch's registry again.
     model = samples.Sample(torch.sin, [torch.ones(2)], {}).eval()
-    judging.export_with_torch(model, model.inputs, None, None).optimize()
+    judging.export_with_torch(model, model.inputs, None, None)
     arguments.results.parent.mkdir(parents=True, exist_ok=True)
     with arguments.results.open("a+") as results:
         results.seek(0)

@@ -62,6 +62,9 @@ def _resized(tensor, new_sizes, name, generator):
         result = _with_structure_of(source, result)
     elif name in ("searchsorted", "bucketize") and source.equal(source.sort().values):
         result = result.sort().values
+    elif name.endswith("embedding_bag") and source.ndim == 1 and not source.is_floating_point():
+        # Offsets must ascend.
+        result = result.sort().values
     return result if tensor.layout == torch.strided else result.to_sparse(layout=tensor.layout)
 
 

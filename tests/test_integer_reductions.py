@@ -33,3 +33,11 @@ def test_at_every_size(reduce):
 @pytest.mark.parametrize(("reduce", "node"), [(torch.sum, "ReduceSum"), (torch.prod, "ReduceProd")])
 def test_the_specification_gets_one_node(reduce, node):
     assert op_types(dispatch.export(lambda x: reduce(x, 1), (huge(2, 3),), target="spec")) == [node]
+
+
+def test_a_large_product_is_exact_whether_it_is_small_or_not():
+    def product(x):
+        return x.prod(1)
+
+    small = torch.randint(1, 3, (1024, 16)) * (torch.randint(2, (1024, 16)) * 2 - 1)
+    assert difference(export_right(product, small), product, [huge(1024, 16)]) is None

@@ -83,6 +83,9 @@ def test_pieces_need_no_sequence():
 COMPOSITES = {
     "equal": lambda x: (x.equal(x * 1), torch.equal(x, -x), x.equal(x[0]), x.allclose(x + 1e-9)),
     "cov": lambda x: (x.cov(), x[0].cov(), x.cov(correction=0, aweights=x[0].abs())),
+    "unique_consecutive": lambda x: (x > 0).unique_consecutive(return_counts=True, dim=-1),
+    "narrow": lambda x: x.narrow(1, x[0, :2].argmax() - 3, 2),
+    "tensor_split": lambda x: x.tensor_split(x[0, :2].argsort() * 4 - 2, 1),
     "corrcoef": torch.corrcoef,
     "combinations": lambda x: (torch.combinations(x[0], 3), torch.combinations(x[0], 2, True)),
     "gaussian": lambda x: functional.gaussian_nll_loss(x, x * 2, x[:, 0].abs(), full=True),

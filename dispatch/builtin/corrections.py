@@ -52,11 +52,6 @@ def for_function(name: str) -> Callable[[Parameter], Parameter]:
     return functools.partial(_correct, name)
 
 
-def for_supplement(parameter: Parameter) -> Parameter:
-    """Supplements are narrowed by `dtypes=` and `when=`, so their parameters take anything."""
-    return dataclasses.replace(parameter, form=ANYTHING, takes_none=True, trusted=True)
-
-
 def _correct(function: str, parameter: Parameter) -> Parameter:
     if (function, parameter.name) in ANNOTATIONS:
         parameter = signatures.annotate(parameter, ANNOTATIONS[function, parameter.name])

@@ -17,7 +17,6 @@ from dispatch.graph.schemas import SOURCE_OPSET
 from dispatch.matching import operators
 from dispatch.matching.overload import Overload, Precedence
 from dispatch.matching.registry import Overloads
-from dispatch.overloads import registering
 
 del ops  # Importing it fills onnxscript's registry.
 
@@ -62,11 +61,6 @@ def supplemented() -> Overloads:
     table = dict(plain())
     for item in overloads.SUPPLEMENTS.custom_overloads():
         precedence = min(item.precedence, Precedence.SUPPLEMENT)
-        supplement = dataclasses.replace(
-            item,
-            custom=False,
-            precedence=precedence,
-            correct=corrections.for_supplement if item.function in registering.UNTYPED else None,
-        )
+        supplement = dataclasses.replace(item, custom=False, precedence=precedence)
         table[item.operator] = (*table.get(item.operator, ()), supplement)
     return table

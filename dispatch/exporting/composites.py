@@ -3,6 +3,7 @@
 torch.export cannot capture them. Checks that would only raise are left out: a model cannot raise.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from dispatch.overloads import histograms
 from dispatch.overloads.vocabulary import aten, in_the_example, is_static
@@ -122,14 +124,46 @@ def _squeezing(squeeze: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return substitute
 
 
-def squeezes_wrongly(program: ExportedProgram) -> bool:
-    """Say whether a squeeze may have kept a dynamic axis that has the size 1 in the example."""
-    return bool(program.range_constraints) and any(
-        not is_static(size) and in_the_example(size) == 1
-        for node in program.graph.nodes
-        if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_copy)
-        for size in node.meta["val"].shape
+def _unique_consecutive(input: Tensor, *args: Any, dim: int | None = None, **kwargs: Any) -> Any:
+    """torch's fake kernel has the wrong shape for a dimension that is counted from the end."""
+    if dim is not None and input.ndim:
+        kwargs["dim"] = dim % input.ndim
+    return torch.unique_consecutive(input, *args, **kwargs)
+
+
+def _narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
+    if not isinstance(start, Tensor):
+        return input.narrow(dim, start, length)
+    first = torch.where(start < 0, start + input.shape[dim], start)
+    return input.index_select(dim, first + torch.arange(length, device=input.device))
+
+
+def _tensor_split(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if not args or not isinstance(args[0], Tensor) or not args[0].ndim:
+        return input.tensor_split(*args, **kwargs)
+    indices, dim = args[0], args[1] if len(args) > 1 else kwargs.get("dim", 0)
+    size = input.shape[dim]
+    bounds = [0, *torch.where(indices < 0, indices + size, indices), size]
+    places = torch.arange(size, device=input.device)
+    return tuple(
+        input.index_select(dim, places[(places >= start) & (places < end)])
+        for start, end in itertools.pairwise(bounds)
     )
+
+
+def _has_wrong_shape(node: Node) -> bool:
+    packet = getattr(node.target, "overloadpacket", None)
+    if packet is aten.unique_consecutive:
+        dim: Any = node.args[3] if len(node.args) > 3 else node.kwargs.get("dim")
+        return dim is not None and bool(dim < 0)
+    return packet in (aten.squeeze, aten.squeeze_copy) and any(
+        not is_static(size) and in_the_example(size) == 1 for size in node.meta["val"].shape
+    )
+
+
+def has_wrong_shapes(program: ExportedProgram) -> bool:
+    """Say whether a capture succeeded with a shape that only a substitute gets right."""
+    return any(map(_has_wrong_shape, program.graph.nodes))
 
 
 _FUNCTIONS_AND_METHODS: dict[str, Callable[..., Any]] = {
@@ -138,6 +172,9 @@ _FUNCTIONS_AND_METHODS: dict[str, Callable[..., Any]] = {
     "cov": _cov,
     "corrcoef": _corrcoef,
     "histogram": _histogram,
+    "narrow": _narrow,
+    "tensor_split": _tensor_split,
+    "unique_consecutive": _unique_consecutive,
 }
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.combinations: _combinations,

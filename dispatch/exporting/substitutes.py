@@ -22,7 +22,7 @@ def are_needed(program: ExportedProgram) -> bool:
     """Say whether torch captured something that it should not have taken as it is."""
     calls = (str(node.target) for node in program.graph.nodes)
     is_mistyped = f"{_SCALE_FOR_EACH_TOKEN}.default" in calls
-    return is_mistyped or sparse.occurs_in(program) or composites.squeezes_wrongly(program)
+    return is_mistyped or sparse.occurs_in(program) or composites.has_wrong_shapes(program)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,8 @@
-"""Guards that cost a large tensor one sum, unless it really holds what they guard against."""
+"""Branches at run time, by which a large tensor pays for a guard only if it needs that guard."""
 
 from collections.abc import Callable, Sequence
 
-from dispatch.overloads.vocabulary import Tensor, Value, is_static, op
+from dispatch.overloads.vocabulary import INT32, Tensor, Value, is_static, op
 
 # Below this many elements a guard that always runs costs no more than a branch.
 _LARGE = 2**14
@@ -22,3 +22,9 @@ def mended_unless_finite(
     """
     total = op.ReduceSum(x, keepdims=0)
     return list(op.If(op.IsNaN(total - total), then_branch=mend, else_branch=lambda: results))
+
+
+def quick_if_all(flags: Value, quick: Callable[[], Value], careful: Callable[[], Value]) -> Value:
+    """Return what `quick` makes if every flag is true, and otherwise what `careful` makes."""
+    misses = op.ReduceMax(op.Cast(op.Not(flags), to=INT32), keepdims=0)
+    return op.If(misses < 1, then_branch=lambda: [quick()], else_branch=lambda: [careful()])[0]

@@ -252,8 +252,10 @@ def complex_quotient(self: RealTensor, other: Any) -> Tensor:
     other = torch.as_tensor(other, dtype=torch.result_type(self, other))
     c, d = _part(other, 0), _part(other, 1)
     largest = torch.maximum(c.abs(), d.abs())
-    c, d = (torch.where(item.abs() == largest, item.sign(), item / largest) for item in (c, d))
-    c = c.masked_fill(largest == 0, 1)
+    # The bounds make an infinite part 1 beside a finite one, and a divisor of 0 points along 1.
+    limit, is_zero = torch.finfo(c.dtype).max, (largest == 0).to(c.dtype)
+    scale = largest.clamp_max(limit) + is_zero
+    c, d = (c.clamp(-limit, limit) + is_zero) / scale, d.clamp(-limit, limit) / scale
     square = c * c + d * d
     return _joined((a * c + b * d) / square / largest, (b * c - a * d) / square / largest)
 

@@ -7,6 +7,8 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
+from dispatch.graph.assumptions import is_finite
+from dispatch.overloads.branching import is_large, mended_unless_finite
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import (
     Integer,
@@ -16,14 +18,16 @@ from dispatch.overloads.types import (
 from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, in_full_precision, op
 from dispatch.torch_internals import statically_known_true
 
+_FULL_FLOATS = (torch.float32, torch.float64)
+
 
 def _truncated(x: Value) -> Value:
-    return op.Where(x < 0, op.Ceil(x), op.Floor(x))
+    return op.Max(op.Floor(x), op.Min(op.Ceil(x), 0))
 
 
 def _rounds_down(rest: Value, divisor: Value) -> Value:
     """Say where flooring differs from truncating, given the truncated division's remainder."""
-    return op.And(op.Not(op.Equal(rest, 0)), op.Xor(rest < 0, divisor < 0))
+    return rest * op.Sign(divisor) < 0
 
 
 @register("_operator::mod")
@@ -36,6 +40,8 @@ def remainder(self: Number, other: Number) -> Value:
     if self.dtype.is_integer():
         return op.Mod(self, other)
     rest = op.Mod(self, other, fmod=1)
+    if is_finite():
+        return rest + other * op.CastLike(_rounds_down(rest, other), rest)
     return op.Where(_rounds_down(rest, other), rest + other, rest)
 
 
@@ -59,7 +65,18 @@ def floor_divide(self: Number, other: Number) -> Value:
     if not self.dtype.is_integer():
         return _floor_floats(self, other)
     quotient = op.Div(self, other)
+    if not self.dtype.is_signed():
+        return quotient
     return quotient - op.CastLike(_rounds_down(self - quotient * other, other), self)
+
+
+@register(["aten::floor_divide", "aten::floor_divide.Scalar"], when=is_large, dtypes=_FULL_FLOATS)
+def floor_divide_many(self: Number, other: Number) -> Value:
+    """Mod is slow, and needed only where the rounded quotient is a whole number or not finite."""
+    quotient = self / other
+    floored = op.Floor(quotient)
+    witness = op.Reciprocal(quotient - floored)
+    return mended_unless_finite(witness, [floored], lambda: [_floor_floats(self, other)])[0]
 
 
 @register(

@@ -2,6 +2,7 @@
 
 import math
 
+from dispatch.graph.assumptions import is_finite
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import (
     Double,
@@ -118,7 +119,9 @@ def atan2(self: Float, other: Float) -> Value:
 @register("aten::angle")
 def angle(self: Float) -> Value:
     """torchlib gives a NaN the angle 0."""
-    return op.Where(op.IsNaN(self), self, op.CastLike(self < 0, self) * math.pi)
+    result = op.CastLike(self < 0, self) * math.pi
+    # These bounds leave 0 of any number, and NaN of a NaN.
+    return result if is_finite() else result + op.Max(op.Min(self, 0), 0)
 
 
 @register(["aten::hypot", "prims::hypot"])
@@ -127,16 +130,28 @@ def hypot(self: Float, other: Float) -> Value:
     """torch's decomposition squares the sides, which overflows. This scales by the longer."""
     first, second = op.Abs(self), op.Abs(other)
     longer = op.Max(first, second)
-    ratio = op.Where(op.Equal(longer, 0), 0, op.Min(first, second) / longer)
-    is_unbounded = op.Or(is_infinite(self), is_infinite(other))
-    return op.Where(is_unbounded, math.inf, longer * op.Sqrt(ratio * ratio + 1))
+    ratio = op.Min(first, second) / (longer + op.CastLike(op.Equal(longer, 0), longer))
+    length = longer * op.Sqrt(ratio * ratio + 1)
+    if is_finite():
+        return length
+    return op.Where(op.Or(op.Equal(first, math.inf), op.Equal(second, math.inf)), math.inf, length)
+
+
+def _log1p_of_fraction(x: Value) -> Value:
+    """Do what `log1p` does for x from 0 to 1, in fewer steps."""
+    rounded = x + 1
+    return op.Log(rounded) + (x - (rounded - 1))
 
 
 @in_full_precision
 def log_of_sum(first: Value, second: Value, log_base: float = 1.0) -> Value:
     """Return log(base ** first + base ** second) without overflow."""
-    gap = op.Where(op.Equal(first, second), 0, op.Abs(first - second))
-    return op.Max(first, second) + log1p(op.Exp(gap * -log_base)) / log_base
+    high, limit = op.Max(first, second), float(first.dtype.max)
+    # The bounds keep two equal infinities from making a NaN.
+    gap = op.Min(op.Min(first, second) - op.Clip(high, -limit, limit), 0)
+    if log_base == 1:
+        return high + _log1p_of_fraction(op.Exp(gap))
+    return high + _log1p_of_fraction(op.Exp(gap * log_base)) / log_base
 
 
 @register("aten::logaddexp")
@@ -155,14 +170,16 @@ def logaddexp2(self: Float, other: Float) -> Value:
 @in_full_precision
 def log_sigmoid(self: Float) -> Value:
     """torchlib's Log(Sigmoid(x)) is minus infinity for a very negative x."""
-    return op.Min(self, 0) - log1p(op.Exp(-op.Abs(self)))
+    return op.Min(self, 0) - _log1p_of_fraction(op.Exp(-op.Abs(self)))
 
 
 @register("aten::logit")
 @in_full_precision
 def logit(self: Float, eps: float | None = None) -> Value:
     """torchlib's clamping to `eps` turns a NaN into a number."""
-    if eps is not None and eps >= 0:
+    if eps is not None and 0 <= eps <= 0.5:
+        self = op.Clip(self, eps, 1 - eps) if is_finite() else op.Min(op.Max(self, eps), 1 - eps)
+    elif eps is not None and eps > 0:
         self = op.Where(self < eps, eps, op.Where(self > 1 - eps, 1 - eps, self))
     return op.Log(self / (1 - self))
 
@@ -170,7 +187,7 @@ def logit(self: Float, eps: float | None = None) -> Value:
 @register("aten::signbit")
 def signbit(self: Float) -> Value:
     """torchlib compares with zero, which misses -0.0."""
-    return has_sign_bit(self)
+    return op.Div(1, self) < 0 if is_finite() else has_sign_bit(self)
 
 
 @register(["aten::copysign.Tensor", "aten::copysign.Scalar"])

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from dispatch import dtypes
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import FloatTensor, IntegerTensor, NumberTensor
@@ -28,8 +29,17 @@ def histc(self: NumberTensor, bins: int, min: float, max: float) -> Tensor:
     low, high = _outer_edges(x, None if min == max else (min, max))
     low, high = low - (low == high).to(x.dtype), high + (low == high).to(x.dtype)
     inside = (x >= low) & (x <= high)
-    places = torch.where(inside, (x - low) * bins / (high - low), 0).long().clamp_max(bins - 1)
-    return x.new_zeros(bins).scatter_add(0, places, inside.to(x.dtype)).to(self.dtype)
+
+    def rounded(value: Tensor) -> Tensor:
+        return value.to(self.dtype).to(x.dtype) if self.is_floating_point() else value
+
+    # Eager finds the bin in the tensor's own dtype, and counts in it until adding 1 does nothing.
+    shares = rounded(rounded(rounded(x - low) * bins) / rounded(high - low))
+    places = torch.where(inside, shares, 0).long().clamp_max(bins - 1)
+    counts = x.new_zeros(bins).scatter_add(0, places, inside.to(x.dtype))
+    if self.dtype in dtypes.HALVES:
+        counts = counts.clamp_max(2 / torch.finfo(self.dtype).eps)
+    return counts.to(self.dtype)
 
 
 def _even_edges(x: Tensor, bins: int, given: Any) -> Tensor:

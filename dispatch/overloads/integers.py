@@ -8,11 +8,14 @@ import torch
 
 from dispatch import dtypes
 from dispatch.matching.overload import Decomposition
+from dispatch.overloads.branching import is_large, quick_if_all
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Exact, Integer, IntegerTensor
-from dispatch.overloads.vocabulary import INT32, INT64, Tensor, Value, op
+from dispatch.overloads.vocabulary import DOUBLE, INT32, INT64, Tensor, Value, op
 
 _UNSIGNED = ir.DataType.UINT64
+# Below this, a float64 power that is off by thousands of ulps still rounds to the right integer.
+_SURELY_EXACT = 2.0**40
 
 
 @register(["aten::floor", "aten::ceil", "aten::round", "aten::trunc"])
@@ -82,6 +85,19 @@ def power(self: Integer, exponent: Integer) -> Value:
     result, _, _ = op.Loop(None, True, base * count * 0 + 1, base, op.Abs(count), body=step)
     is_fraction = op.And(count < 0, op.Not(op.Equal(op.Abs(base), 1)))
     return op.CastLike(op.Where(is_fraction, 0, result), self)
+
+
+@register("aten::pow.Tensor_Tensor", when=lambda exponent: exponent.ndim and is_large(exponent))
+def power_of_many(self: Integer, exponent: Integer) -> Value:
+    """One Pow in float64 is faster than a loop, and exact while the powers are small."""
+    powers = op.Pow(op.Cast(self, to=DOUBLE), op.Cast(exponent, to=DOUBLE))
+    # In float64 a huge exponent is even, whatever it was.
+    is_small = op.And(op.Abs(powers) < _SURELY_EXACT, op.Abs(op.Cast(exponent, to=DOUBLE)) < 64)
+    return quick_if_all(
+        is_small,
+        lambda: op.CastLike(op.Cast(op.Round(powers), to=INT64), self),
+        lambda: power(self, exponent),
+    )
 
 
 def _is_narrow(dtype: torch.dtype | None) -> bool:

@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import torch
 from onnxscript.function_libs.torch_lib.ops import core
 
+from dispatch import dtypes
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import Float, FloatTensor
+from dispatch.overloads.types import Float, FloatTensor, IntegerTensor
 from dispatch.overloads.vocabulary import Tensor, Value, by_torch
+
+_NEAREST = 1
+_REFLECTION = 2
 
 
 @register("aten::hardtanh_backward")
@@ -36,3 +41,74 @@ def grid_sampler_3d(
 ) -> Value:
     """torchlib's function serves volumes too, but is not registered for them."""
     return core.aten_grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
+
+
+@register(
+    ["aten::grid_sampler", "aten::grid_sampler_2d", "aten::grid_sampler_3d"], dtypes=dtypes.HALVES
+)
+@Decomposition
+def sample_halves(
+    input: FloatTensor,
+    grid: FloatTensor,
+    interpolation_mode: int,
+    padding_mode: int,
+    align_corners: bool,
+) -> Tensor:
+    """Eager turns the grid into pixel positions in the half float, which moves them visibly."""
+
+    def rounded(value: Tensor) -> Tensor:
+        return value.to(grid.dtype).float()
+
+    sizes = torch.stack(
+        [grid.new_full((), size, dtype=torch.float32) for size in input.shape[:1:-1]]
+    )
+    span, shift = (sizes - 1, 0) if align_corners else (sizes, 0.5)
+    places = rounded(rounded(rounded(grid.float() + 1) * rounded(span) / 2) - shift)
+    if interpolation_mode == _NEAREST and padding_mode != _REFLECTION:
+        # Many of these positions lie halfway between two pixels, and float32 must not move them.
+        places = places.round()
+    exact = (places + shift) * 2 / span.clamp_min(1) - 1
+    modes = interpolation_mode, padding_mode, align_corners
+    return torch.grid_sampler(input.float(), exact, *modes).to(input.dtype)
+
+
+def _linear_losses(x: Tensor, matrix: Tensor, target: Tensor, bias: Any, **options: Any) -> Tensor:
+    def wide(tensor: Any) -> Any:
+        return None if tensor is None else tensor.to(torch.promote_types(x.dtype, torch.float32))
+
+    logits = torch.nn.functional.linear(wide(x), wide(matrix), wide(bias))
+    options["weight"] = wide(options["weight"])
+    return torch.nn.functional.cross_entropy(logits, target, **options).to(x.dtype)
+
+
+@register("torch_nn::_linear_cross_entropy_batch_chunked")
+@Decomposition
+def chunked_loss(
+    input: FloatTensor,
+    linear_weight: FloatTensor,
+    target: IntegerTensor,
+    linear_bias: FloatTensor | None,
+    weight: FloatTensor | None,
+    reduction: str,
+    ignore_index: int,
+    *_: Any,
+) -> list[Tensor]:
+    """torchlib has no function. Chunks only save memory, and the other results are gradients."""
+    options = {"weight": weight, "reduction": reduction, "ignore_index": ignore_index}
+    return [_linear_losses(input, linear_weight, target, linear_bias, **options)]
+
+
+@register("torch_nn::_linear_cross_entropy_batch_chunked_no_reduction")
+@Decomposition
+def chunked_losses(
+    input: FloatTensor,
+    linear_weight: FloatTensor,
+    target: IntegerTensor,
+    linear_bias: FloatTensor | None,
+    weight: FloatTensor | None,
+    ignore_index: int,
+    *_: Any,
+) -> Tensor:
+    """torchlib has no function. The chunks only save memory."""
+    options = {"weight": weight, "reduction": "none", "ignore_index": ignore_index}
+    return _linear_losses(input, linear_weight, target, linear_bias, **options)

@@ -73,8 +73,8 @@ def _is_global(output_size: Sequence[int]) -> bool:
 def global_maximum(self: FloatTensor, output_size: Sequence[int]) -> list[Tensor]:
     """One reduction is much faster than a pool that also finds positions."""
     kept = self.shape[: -len(output_size)]
-    results = _maximum(self.flatten(len(kept)), -1)
-    return [result.reshape(*kept, *output_size) for result in results]
+    places = _maximum(self.flatten(len(kept)), -1)[1].reshape(*kept, *output_size)
+    return [self.amax(list(range(len(kept), self.ndim)), keepdim=True), places]
 
 
 @register(

@@ -6,10 +6,14 @@ from typing import Any
 
 import torch
 
+from dispatch import dtypes
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Number, NumberTensor, RealTensor
-from dispatch.overloads.vocabulary import Tensor, Value, by_torch, op
+from dispatch.overloads.vocabulary import Tensor, Value, by_torch, is_static, op
+
+# Each batch takes a few nodes of its own.
+_MOST_BATCHES = 32
 
 
 @register(
@@ -28,6 +32,23 @@ def addbmm(
 ) -> Tensor:
     """With beta=0 eager ignores the addend even where it is NaN. torchlib multiplies it by 0."""
     return (torch.bmm(batch1, batch2).sum(0) * alpha).to(self.dtype)
+
+
+def _has_few_batches(batch1: Tensor) -> bool:
+    return is_static(batch1.shape[0]) and 1 < batch1.shape[0] <= _MOST_BATCHES
+
+
+@register("aten::addbmm", dtypes=dtypes.HALVES, when=_has_few_batches)
+@Decomposition
+def addbmm_of_halves(
+    self: NumberTensor, batch1: NumberTensor, batch2: NumberTensor, *, beta: float, alpha: float
+) -> Tensor:
+    """Eager rounds the sum to the half float after each batch, which shows where terms cancel."""
+    products = torch.bmm(batch1.float(), batch2.float()) * alpha
+    total = (products[0] + self.float() * beta if beta else products[0]).to(self.dtype)
+    for product in products[1:]:
+        total = (total.float() + product).to(self.dtype)
+    return total
 
 
 def _labels(term: str, hidden: int) -> list[Any]:

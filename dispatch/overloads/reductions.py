@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import onnx_ir as ir
 import torch
 
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import FloatTensor, RealTensor
-from dispatch.overloads.vocabulary import Tensor, aten, is_static
+from dispatch.overloads.types import FloatTensor, Real, RealTensor
+from dispatch.overloads.vocabulary import BOOL, INT32, Tensor, Value, is_static, op
 
 
 @register(
@@ -78,13 +79,13 @@ def _may_reduce_nothing(self: Tensor, dim: int | Sequence[int] | None = None) ->
 
 
 @register(["aten::any", "aten::any.dim", "aten::any.dims"], when=_may_reduce_nothing)
-@Decomposition
-def any_of_dynamic_size(
-    self: RealTensor, dim: int | list[int] | None = None, keepdim: bool = False
-) -> Any:
+def any_of_dynamic_size(self: Real, dim: Any = None, keepdim: bool = False) -> Value:
     """ReduceMax of nothing is the lowest integer, which torchlib counts as true."""
-    missed = aten.all.dims(self == 0, [dim] if isinstance(dim, int) else dim, keepdim)
-    return (~missed).to(torch.uint8 if self.dtype is torch.uint8 else torch.bool)
+    found = op.Cast(self, to=BOOL)
+    if dim != []:
+        axes = [dim] if isinstance(dim, int) else dim
+        found = op.ReduceMax(op.Cast(found, to=INT32), axes, keepdims=keepdim) > 0
+    return op.CastLike(found, self) if self.dtype is ir.DataType.UINT8 else found
 
 
 @register(["aten::mean", "aten::mean.dim"], when=_may_reduce_nothing)

@@ -13,6 +13,7 @@ import torch
 from dispatch import dtypes
 from dispatch.graph.assumptions import is_finite
 from dispatch.overloads.bits import scaled, to_bits
+from dispatch.overloads.branching import is_large, quick_if_all
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Exact, Float, Real
 from dispatch.overloads.vocabulary import (
@@ -31,6 +32,12 @@ from dispatch.overloads.vocabulary import (
 
 # Moves a tensor along the axis by the step's distance, and fills the gap with a number.
 Shift = Callable[[Value, float], Value]
+
+_NARROW_FLOATS = [*dtypes.HALVES, torch.float32]
+# A term this far below the greatest one, in its logarithm, is still far from underflow.
+_NEAR = 30
+# A running sum of more float32 terms than this drifts.
+_LONG = 2**12
 
 
 def _by_doubling(state: Sequence[Value], dim: int, step: Callable[..., Sequence[Value]]) -> Any:
@@ -69,14 +76,27 @@ def exact_cumprod(self: Exact, dim: int, *, dtype: int | None = None) -> Value:
     return op.CastLike(_running_product(op.Cast(self, to=INT64), dim), self)
 
 
-@register("aten::cumprod", dtypes=[*dtypes.HALVES, torch.float32])
+def _product_of_positives(x: Value, dim: int) -> Value:
+    return op.CastLike(op.Exp(op.CumSum(op.Log(op.Cast(x, to=DOUBLE)), dim)), x)
+
+
+@register("aten::cumprod", dtypes=_NARROW_FLOATS)
 def cumprod_by_logarithms(self: Float, dim: int, *, dtype: int | None = None) -> Value:
     """CumSum is one pass, and float64 logarithms have more digits than the result needs."""
     if not len(self.shape):
         return self
-    magnitude = op.CastLike(op.Exp(op.CumSum(op.Log(op.Cast(op.Abs(self), to=DOUBLE)), dim)), self)
     flips = op.BitwiseAnd(op.CumSum(op.Cast(has_sign_bit(self), to=INT32), dim), 1)
-    return magnitude * op.CastLike(1 - 2 * flips, self)
+    return _product_of_positives(op.Abs(self), dim) * op.CastLike(1 - 2 * flips, self)
+
+
+@register("aten::cumprod", dtypes=_NARROW_FLOATS, when=is_large)
+def cumprod_of_many(self: Float, dim: int, *, dtype: int | None = None) -> Value:
+    """Most running products are of positive numbers, which need no count of their signs."""
+    return quick_if_all(
+        op.ReduceMin(self) > 0,
+        lambda: _product_of_positives(self, dim),
+        lambda: cumprod_by_logarithms(self, dim),
+    )
 
 
 @register("aten::cumprod")
@@ -148,6 +168,22 @@ def logcumsumexp(self: Float, dim: int) -> Value:
 
     (sums,) = _by_doubling([op.Exp(self - peaks)], dim, step)
     return op.Log(sums) + peaks
+
+
+@register("aten::logcumsumexp", when=is_large)
+@in_full_precision
+def logcumsumexp_of_many(self: Float, dim: int) -> Value:
+    """One maximum serves a whole slice if its first term, the least of all sums, is near that."""
+    peak, length = op.ReduceMax(self, [dim]), self.shape[dim]
+
+    def quick() -> Value:
+        terms = op.Exp(self - peak)
+        if type(length) is not int or length > _LONG:
+            terms = op.Cast(terms, to=DOUBLE)
+        return op.Log(op.CastLike(op.CumSum(terms, dim), self)) + peak
+
+    is_near = peak - op.Slice(self, [0], [1], [dim]) < _NEAR
+    return quick_if_all(is_near, quick, lambda: logcumsumexp(self, dim))
 
 
 @register("aten::hash_tensor", when=lambda mode: mode == 0)

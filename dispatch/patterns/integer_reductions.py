@@ -1,5 +1,6 @@
 """Sums and products of int64 through operators that keep every digit, and wrap on overflow."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import onnx_ir as ir
 
 from dispatch.graph.values import array_of, op
 from dispatch.patterns.pattern import pattern
+
+_WORTH_A_BRANCH = 2**14
 
 
 def _reduced_axes(x: Any, given: Any, noop_with_empty_axes: int) -> list[int]:
@@ -77,6 +80,22 @@ def _product_along(x: Any, axis: int) -> Any:
         (x,) = op.Loop(None, True, op.Pad(x, pads, 1), body=step)
     x.shape = ir.Shape(shape)
     return x
+
+
+@pattern("ReduceProd")
+def product_in_float64_if_small(
+    x: Any, axes_input: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Any:
+    """No factor but 0 shrinks a product, so one that float64 holds was exact all the way."""
+    reduced = _reduced_axes(x, axes_input, noop_with_empty_axes)
+    if not reduced or not x.shape.is_static() or math.prod(x.shape) < _WORTH_A_BRANCH:
+        raise NotImplementedError("it is for tensors that are known to be large")
+    estimate = op.ReduceProd(op.Cast(x, to=ir.DataType.DOUBLE), reduced, keepdims=keepdims)
+    return op.If(
+        op.ReduceSum(op.Abs(estimate), keepdims=0) < 2.0**53,
+        then_branch=lambda: [op.CastLike(estimate, x)],
+        else_branch=lambda: [product_by_halving(x, axes=reduced, keepdims=keepdims)],
+    )
 
 
 @pattern("ReduceProd")

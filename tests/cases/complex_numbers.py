@@ -66,6 +66,7 @@ CASES = joined(
         ("pow.Tensor_Scalar", z, 3),
         ("abs", z * 1e30),
         ("div.Tensor true_divide.Tensor", z * 1e30, z.flip(0) * 1e30),
+        ("div.Tensor", z, torch.complex(odd, torch.zeros_like(odd))),
         ("div.Tensor", z.cdouble() * 1e-30, z.flip(0) * 1e-30),
         ("div.Tensor", z * 1e-30, z.abs() * 1e-30),
         ("div.Scalar true_divide.Scalar", z * 1e30, 1e30 + 2e30j),

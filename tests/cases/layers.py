@@ -42,12 +42,39 @@ def first_result(name, *args):
     return [(lambda *tensors: function(*tensors)[0], *tensors)]
 
 
+def chunked_loss(reduction):
+    def loss(x, matrix, target):
+        options = torch.nn.LinearCrossEntropyOptions(batch_chunk_size=2)
+        return functional.linear_cross_entropy(
+            x, matrix, target, reduction=reduction, options=options
+        )
+
+    return [(loss, x, y, rows)]
+
+
 def dynamic(name, *args):
     return [(*call(name, *args), DYNAMIC)]
 
 
 CASES = joined(
     calls(
+        (
+            "grid_sampler grid_sampler_2d",
+            cube.half(),
+            (torch.rand(2, 9, 9, 2) * 2 - 1).half(),
+            1,
+            0,
+            False,
+        ),
+        (
+            "grid_sampler_3d",
+            volume.half(),
+            (torch.rand(len(volume), 4, 4, 4, 3) * 2 - 1).half(),
+            0,
+            1,
+            True,
+        ),
+        ("addbmm", x[0, 0].half(), cube[0].half() * 9, cube[1].mT.half()),
         (
             "_scaled_dot_product_flash_attention_for_cpu",
             heads,
@@ -155,6 +182,8 @@ CASES = joined(
             attention(heads, heads[:, :1], heads[:, :1], blind_bias, enable_gqa=True, opset=23),
             attention(x, x, y, mask[:, :3], opset=23),
         ],
+        "torch_nn::_linear_cross_entropy_batch_chunked": chunked_loss("mean"),
+        "torch_nn::_linear_cross_entropy_batch_chunked_no_reduction": chunked_loss("none"),
         "aten::group_norm": [
             (lambda x: functional.group_norm(x, 3), distant, {"opset_version": 21})
         ],
