@@ -62,7 +62,7 @@ class Editor:
     def initializer(self, tensor: ir.TensorProtocol, is_weight: bool) -> Value:
         """Add a tensor to the main graph, where every body can see it."""
         tensor.name = self.name("weight" if is_weight else "constant")
-        kind, shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.dims)
+        kind, shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
         value = Value(name=tensor.name, type=kind, shape=shape, const_value=tensor)
         if not is_weight:
             value.meta[LITERAL] = True

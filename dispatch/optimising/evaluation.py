@@ -192,7 +192,7 @@ def _gather(node: ir.Node, array: Array, indices: Array) -> Any:
 
 
 def _gather_elements(node: ir.Node, array: Array, indices: Array) -> Any:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[attribute(node, "axis", 0)] = indices
     return array[tuple(index)]
 
@@ -226,7 +226,7 @@ def _range(node: ir.Node, *bounds: Array) -> Any:
 
 
 def _triangle(node: ir.Node, array: Array, diagonal: Array | None = None) -> Any:
-    rows, columns = np.indices(array.shape[-2:], sparse=True)
+    rows, columns = np.arange(array.shape[-2])[:, None], np.arange(array.shape[-1])
     offset = 0 if diagonal is None else diagonal.item()
     keep = columns - rows >= offset if attribute(node, "upper", 1) else columns - rows <= offset
     return np.where(keep, array, np.zeros((), array.dtype))

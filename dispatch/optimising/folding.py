@@ -73,7 +73,7 @@ def transpose_large_weight(editor: Editor, node: ir.Node) -> bool:
     if tensor is None or tensor.dtype.bitwidth < 8 or not reading.is_used_once(source):
         return False
     order = attribute(node, "perm") or range(len(tensor.shape))[::-1]
-    shape = ir.Shape([tensor.shape[axis] for axis in order])
+    shape = ir.Shape([tensor.shape.numpy()[axis] for axis in order])
 
     def compute() -> ir.Tensor:  # type: ignore[type-arg]
         return ir.Tensor(np.ascontiguousarray(tensor.numpy().transpose(order)), tensor.dtype)

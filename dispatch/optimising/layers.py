@@ -81,6 +81,7 @@ def fuse_normalisation(editor: Editor, node: ir.Node) -> bool:
         return ir.Tensor((filters.numpy() * factors).astype(dtype, order="C"))
 
     # The filters may be large, so they are read only when the model is saved.
-    scaled = editor.initializer(ir.LazyTensor(compute, filters.dtype, filters.shape), True)
+    shape = ir.Shape(filters.shape.numpy())
+    scaled = editor.initializer(ir.LazyTensor(compute, filters.dtype, shape), True)
     inputs = [convolution.inputs[0], scaled, editor.constant(bias, is_weight=True)]
     return editor.substitute(node, "Conv", inputs, **convolution.attributes)

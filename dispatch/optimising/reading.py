@@ -40,10 +40,10 @@ def constant(value: ir.Value | None) -> NDArray[Any] | None:
     tensor = stored(value)
     if tensor is None or tensor.dtype is ir.DataType.STRING:
         return None
+    if tensor.size > MAX_SIZE:
+        return None
     array = array_of(value)
-    if array is not None and array is getattr(tensor, "raw", None):
-        return array if array.size <= MAX_SIZE else None
-    return tensor.numpy() if tensor.size <= MAX_SIZE else None
+    return array if array is not None and array is getattr(tensor, "raw", None) else tensor.numpy()
 
 
 def is_weight(value: ir.Value | None) -> bool:

@@ -64,8 +64,8 @@ def _trace_back(graph: ir.Graph, reasons: dict[ir.Value, _Reason], in_layers: bo
             for value in body.outputs:
                 mark(value, reason)
             _trace_back(body, reasons, in_layers)
-        for position, value in enumerate(node.inputs):
-            mark(value, max(reason, _own_reason(node, position)))
+        for position, operand in enumerate(node.inputs):
+            mark(operand, max(reason, _own_reason(node, position)))
 
 
 def _own_reason(node: ir.Node, position: int) -> _Reason:

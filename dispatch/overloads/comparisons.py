@@ -5,6 +5,7 @@ import math
 import torch
 
 from dispatch.graph.assumptions import is_finite
+from dispatch.graph.values import array_of
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import ExactTensor, Float, RealTensor, Scalar
@@ -24,7 +25,9 @@ def clamp(self: Float, min: Scalar | None = None, max: Scalar | None = None) -> 
     """Clip takes a missing bound for the largest finite number, and a NaN bound for none."""
     bounds = [-math.inf if min is None else min, math.inf if max is None else max]
     low, high = (op.CastLike(bound, self) for bound in bounds)
-    if all(isinstance(bound, int | float) and not math.isnan(bound) for bound in bounds):
+    if all(
+        (known := array_of(bound)) is not None and not math.isnan(known) for bound in (low, high)
+    ):
         return op.Clip(self, low, high)
     raised = self if min is None else op.Max(self, low)
     return raised if max is None else op.Min(raised, high)
