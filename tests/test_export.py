@@ -303,13 +303,10 @@ def test_a_selection_that_is_empty_at_run_time():
     assert difference(program, model, (-tensor().abs(),)) is None
 
 
-@pytest.mark.parametrize("opset", [14, 26])
-def test_an_opset_that_cannot_be_reached_names_the_operators(opset):
-    def model(x):
-        return torch.nn.functional.layer_norm(torch.fft.fft(x).real, [4])
-
-    error = refusal(model, tensor(), opset_version=opset)
-    assert codes(error) == ["AD403"] and "DFT" in str(error)
+def test_an_opset_that_cannot_be_reached_names_the_operators():
+    error = refusal(torch.erf, tensor(), opset_version=8)
+    assert codes(error) == ["AD301"] and "opset 8 has no operator Erf" in str(error)
+    assert "opset_version=9" in str(error)
 
 
 def test_a_scripted_module_is_a_failed_capture():

@@ -12,6 +12,7 @@ from dispatch.graph import opset_changes
 from dispatch.graph.builder import Draft
 from dispatch.graph.schemas import schema_of
 from dispatch.graph.typed_nodes import TypedNode
+from dispatch.graph.values import Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -74,8 +75,18 @@ class Pattern:
             self._signature.bind(*draft.inputs, **keywords)
         except TypeError as error:
             raise NotImplementedError(f"it does not take this form: {error}") from None
-        returned = self.function(*draft.inputs, **keywords)
-        return list(returned) if isinstance(returned, list | tuple) else [returned]
+        # A value that the recorder did not make lacks Python's arithmetic, so a twin stands in.
+        twins: dict[Any, ir.Value] = {
+            value: Value(type=value.type, shape=value.shape)
+            for value in draft.inputs
+            if value is not None and not isinstance(value, Value)
+        }
+        returned = self.function(*(twins.get(value, value) for value in draft.inputs), **keywords)
+        outputs = list(returned) if isinstance(returned, list | tuple) else [returned]
+        for value, twin in twins.items():
+            twin.replace_all_uses_with(value)
+            outputs = [value if output is twin else output for output in outputs]
+        return outputs
 
     def _attributes(self, draft: Draft) -> dict[str, Any]:
         schema = schema_of(draft.domain, draft.op_type, draft.version)

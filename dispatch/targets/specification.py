@@ -43,6 +43,9 @@ def _input_fault(schema: Schema, node: TypedNode) -> str | None:
             return f"Resize needs the input `{formal.name}` at opset {node.opset}"
     if node.op_type == "GridSample" and node.opset < 20 and len(node.shape() or range(4)) != 4:
         return "GridSample takes other than two spatial axes only from opset 20"
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.opset < 13:
+        if node.shape(1) not in (None, (), (1,)):
+            return f"{node.op_type} takes a scale for each channel only from opset 13"
     return None
 
 

@@ -6,6 +6,7 @@ import torch
 from tests.pattern_cases import Case, Constant, edges, normal, pairs
 
 FLOATS = edges()
+SCALES, POINTS = np.float32([0.5, 0.1, 2, 1]), np.int8([0, -100, 7, 127])
 INTEGERS = (np.int8, np.uint8, np.int32, np.int64)
 # ONNX Runtime's Where may turn a -0.0 that it picks into 0.0.
 CHOOSES = {"signed_zeros": False}
@@ -119,6 +120,14 @@ CASES = {
         Case("Clip", FLOATS, -1.0, 2.0, truth=np.clip),
         Case("Clip", FLOATS, 2.0, 1.0, truth=np.clip),
         Case("Clip", edges(np.int64), None, 5, opset=11, truth=np.clip),
+    ],
+    "quantisation_by_rounding": [
+        Case("QuantizeLinear", normal(3, 4) * 20, SCALES, POINTS, opset=11),
+        Case("QuantizeLinear", np.float32([-1, 0.25, 0.75, 1e4]), 0.5),
+    ],
+    "dequantisation_by_product": [
+        Case("DequantizeLinear", normal(4, 3, dtype=np.int8), SCALES, POINTS, axis=0, opset=11),
+        Case("DequantizeLinear", edges(np.uint8), 0.5),
     ],
     "hyperbolic_tangent": unary("Tanh", truth=np.tanh),
 }
