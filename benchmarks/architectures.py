@@ -9,6 +9,7 @@ import dataclasses
 import os
 import pathlib
 import re
+import signal
 import sys
 
 import onnx
@@ -25,6 +26,7 @@ from dispatch.targets import runtime
 NOT_CAPTURED, NOT_BUILT = "not captured", "not built"
 EXPORTERS = ("torch", "dispatch")
 RESULTS = pathlib.Path(__file__).parent / "results"
+SECONDS_PER_TYPE = 600
 LEAST_RIGHT = 0.95
 # Batch and length: the example's first.
 SIZES = [(2, 7), (3, 12), (1, 3), (2, 70)]
@@ -103,6 +105,7 @@ def _is_capture_failure(error):
 @torch.no_grad()
 def judge(setting, family, model_type):
     """Return (verdict, detail) for one model type."""
+    signal.alarm(SECONDS_PER_TYPE)
     try:
         model = shrinking.build(family, model_type)
         module, shapes, calls = _steps(model) if setting.with_cache else _calls(family, model)

@@ -71,6 +71,10 @@ SPECIAL = {
     "mobilenet_v2": {"depth_multiplier": 0.25},
     "mamba": {"intermediate_size": 2 * WIDTH},
     "hunyuan_v1_moe": {"head_dim": 8},
+    "mamba2": {"num_heads": 8, "n_groups": 1, "chunk_size": 4},
+    "granitemoehybrid": {"mamba_d_head": 16, "mamba_chunk_size": 4},
+    "nemotron": {"num_key_value_heads": 2},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_hidden_layers": 2},
     "mobilebert": {"embedding_size": 16},
     "audio-spectrogram-transformer": {"patch_size": 4, "frequency_stride": 3, "time_stride": 3},
 }

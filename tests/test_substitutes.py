@@ -55,6 +55,14 @@ def test_packed_sequences_have_any_batch_and_lengths(keeps_length):
     assert "check_forward_args" not in vars(model.layer)
 
 
+def test_lengths_may_pass_through_a_list():
+    def pack(x, lengths):
+        return pack_padded_sequence(x, lengths.tolist()).data
+
+    program = export_right(pack, torch.randn(5, 2), torch.tensor([5, 3]))
+    assert difference(program, pack, (torch.randn(5, 2), torch.tensor([2, 2]))) is None
+
+
 def test_one_hot_counts_its_classes_at_run_time(capsys):
     program = export_right(F.one_hot, torch.tensor([[0, 2], [1, 1]]))
     assert "def forward" not in capsys.readouterr().err
@@ -135,6 +143,17 @@ def test_a_sparse_weight_is_stored_as_its_entries(layout, holder):
     program = export_right(model, torch.randn(50, 2), verify=True)
     assert max(item.const_value.size for item in program.model.graph.initializers.values()) <= 100
     assert model.edges.layout is layout
+
+
+def test_a_sparse_constant_and_a_matrix_without_a_size():
+    edges = torch.eye(3).roll(1, 0).to_sparse()
+
+    def products(at, values, x):
+        return torch.sparse_coo_tensor(at, values) @ F.linear(edges.t() @ x, edges)
+
+    rest = torch.randn(2), torch.randn(3, 3)
+    program = export_right(products, torch.tensor([[0, 1], [2, 0]]), *rest)
+    assert difference(program, products, (torch.tensor([[5, 1], [0, 2]]), *rest)) is None
 
 
 def branches(x):

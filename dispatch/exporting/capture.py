@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import io
+import logging
 import re
 import sys
 import textwrap
@@ -33,6 +34,8 @@ from dispatch.torch_internals import get_proxy_mode, pytree
 Model = torch.nn.Module | ExportedProgram | Callable[..., Any]
 
 _NOTES = 5
+# What torch says to its own developers.
+_CHATTER = r"Caused by: \(|For (more|extended|C\+\+) |If you suspect|consider using"
 _ADVERTISEMENT = "The error above occurred when calling torch.export.export."
 
 
@@ -121,7 +124,7 @@ def failure(
     """Report an exception of torch's, at the user's innermost line in its traceback or `causes`."""
     frames = [*traceback.extract_tb(error.__traceback__), *causes]
     text = f"{type(error).__name__}: {error}".partition(_ADVERTISEMENT)[0]
-    lines = filter(str.strip, text.splitlines())
+    lines = [line for line in text.splitlines() if line.strip() and not re.match(_CHATTER, line)]
     notes = [piece for line in lines for piece in textwrap.wrap(line, 200)][:_NOTES]
     notes += capture_failures.installed_line(frames)
     location = capture_failures.location_of(frames, function)
@@ -146,7 +149,13 @@ def _watched(module: torch.nn.Module) -> Iterator[capture_failures.FixedSizes]:
                 torch_internals.watching_replacements(environment, fixed_sizes.note)
             )
 
+    def is_informative(record: logging.LogRecord) -> bool:
+        return not str(record.msg).startswith("Unable to find user code")
+
     with contextlib.ExitStack() as stack:
+        logger = logging.getLogger("torch.fx.experimental.symbolic_shapes")
+        logger.addFilter(is_informative)
+        stack.callback(logger.removeFilter, is_informative)
         if not isinstance(module, torch.jit.ScriptModule):
             stack.enter_context(module.register_forward_pre_hook(adjust_tracer))
             stack.enter_context(module.register_forward_hook(flatten_caches))

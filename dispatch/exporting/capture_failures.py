@@ -31,7 +31,7 @@ _WAYS_OUT = {
         "with torch.while_loop"
     ),
     r"Could not guard on data-dependent|Data-dependent branching|DataDependentOutput": (
-        "Python branches on a tensor's value here: use torch.cond or torch.where, or, if the "
+        "a branch here depends on a tensor's value: use torch.cond or torch.where, or, if the "
         "condition always holds, state it with torch._check"
     ),
     _FIXED_SIZE: (

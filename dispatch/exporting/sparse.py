@@ -44,7 +44,8 @@ class Entries:
         return terms.new_zeros(self.shape[0], *dense.shape[1:]).index_add(0, self.rows, terms)
 
     def __rmatmul__(self, dense: Tensor) -> Tensor:
-        return (self.t() @ dense.t()).t()
+        rows = dense.reshape(-1, dense.shape[-1])
+        return (self.t() @ rows.t()).t().reshape(*dense.shape[:-1], self.shape[1])
 
     mm = mv = matmul = __matmul__
 
@@ -80,15 +81,23 @@ class Entries:
 
 def _listed(rows: Tensor, columns: Tensor, values: Any, size: Any, dtype: Any) -> Entries:
     numbers = torch.as_tensor(values, dtype=dtype)
-    if size is None or len(size) != 2 or numbers.ndim != 1:
-        raise NotImplementedError("a sparse tensor must be a matrix of numbers, with a given size")
+    if len(size) != 2 or numbers.ndim != 1:
+        raise NotImplementedError("a sparse tensor must be a matrix of numbers")
     return Entries(rows.long(), columns.long(), numbers, (size[0], size[1]))
+
+
+def _extent(indices: Tensor) -> Any:
+    """Without a given size, a matrix is just large enough for its entries."""
+    extent = indices.max().item() + 1
+    torch_internals.assume(extent >= 1)
+    return extent
 
 
 def _from_coordinates(
     indices: Any, values: Any, size: Sequence[Any] | None = None, *, dtype: Any = None, **_: Any
 ) -> Entries:
     indices = torch.as_tensor(indices)
+    size = size or [_extent(row) for row in indices]
     return _listed(indices[0], indices[-1], values, size, dtype)
 
 
@@ -102,6 +111,7 @@ def _from_compressed_rows(
     **_: Any,
 ) -> Entries:
     ends, columns = torch.as_tensor(crow_indices)[1:].long(), torch.as_tensor(col_indices)
+    size = size or (ends.shape[0], _extent(columns))
     # An entry's row is the number of rows that end at or before it.
     endings = ends.new_zeros(columns.shape[0] + 1).index_add(0, ends, torch.ones_like(ends))
     return _listed(endings.cumsum(0)[:-1], columns, values, size, dtype)
@@ -121,6 +131,11 @@ def _added_product(start: Tensor, left: Any, right: Any, *, beta: Any = 1, alpha
     return product if beta == 0 else product + start * beta
 
 
+def _linear(input: Any, weight: Any, bias: Tensor | None = None) -> Any:
+    product = _product(input, weight.t())
+    return product if bias is None else product + bias
+
+
 CONSTRUCTORS: dict[Any, Callable[..., Entries]] = {
     torch.sparse_coo_tensor: _from_coordinates,
     torch.sparse_csr_tensor: _from_compressed_rows,
@@ -130,7 +145,14 @@ PRODUCTS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([torch.mm, torch.mv, torch.matmul, torch.spmm, torch.sparse.mm], _product),
     **dict.fromkeys([Tensor.mm, Tensor.mv, Tensor.matmul, Tensor.__matmul__], _product),
     **dict.fromkeys([torch.addmm, torch.sparse.addmm, Tensor.addmm], _added_product),
+    torch.nn.functional.linear: _linear,
 }
+
+
+def method_for(function: Any) -> Callable[..., Any] | None:
+    """Return what stands for one of torch's functions, where an argument is `Entries`."""
+    method = vars(Entries).get(getattr(function, "__name__", ""))
+    return PRODUCTS.get(function) or (method if callable(method) else None)
 
 
 def is_sparse(value: Any) -> bool:

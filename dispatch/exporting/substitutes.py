@@ -16,12 +16,13 @@ from dispatch.exporting import composites, matrix_norms, sparse
 from dispatch.overloads.randomness.uniform import end_of_integers
 
 _SCALE_FOR_EACH_TOKEN = "quantized_decomposed.choose_qparams_per_token"
+_WITH_WRONG_FAKE_RESULTS = {_SCALE_FOR_EACH_TOKEN, "aten._pack_padded_sequence"}
 
 
 def are_needed(program: ExportedProgram) -> bool:
     """Say whether torch captured something that it should not have taken as it is."""
-    calls = (str(node.target) for node in program.graph.nodes)
-    is_mistyped = f"{_SCALE_FOR_EACH_TOKEN}.default" in calls
+    calls = (str(node.target).removesuffix(".default") for node in program.graph.nodes)
+    is_mistyped = not _WITH_WRONG_FAKE_RESULTS.isdisjoint(calls)
     return is_mistyped or sparse.occurs_in(program) or composites.has_wrong_shapes(program)
 
 
@@ -53,6 +54,7 @@ class _Substituting(torch.overrides.TorchFunctionMode):
         self._batches: list[tuple[Tensor, Any]] = []
         self._substitutes: dict[Any, Callable[..., Any]] = {
             F.one_hot: _one_hot,
+            torch.as_tensor: _as_tensor,
             Tensor.random_: _random,
             **matrix_norms.SUBSTITUTES,
             torch_internals.grouped_mm: _grouped_mm,
@@ -70,8 +72,8 @@ class _Substituting(torch.overrides.TorchFunctionMode):
                 return batch
         if str(func).removesuffix(".default") == _SCALE_FOR_EACH_TOKEN:
             func = _scale_for_each_token
-        if func in sparse.PRODUCTS:
-            args = [sparse.as_entries(item) for item in args]
+        if any(map(sparse.is_sparse, args)) and (method := sparse.method_for(func)):
+            return method(*map(sparse.as_entries, args), **kwargs or {})
         return self._substitutes.get(func, func)(*args, **kwargs or {})
 
     def _batch_of(self, batch_sizes: Tensor) -> Any:
@@ -100,6 +102,14 @@ class _Substituting(torch.overrides.TorchFunctionMode):
         rows = torch.where(is_inside, sizes.cumsum(0) - sizes + members, -1)
         padded = torch.cat([data, data.new_full((1, *data.shape[1:]), padding)])[rows]
         return padded.transpose(0, 1) if batch_first else padded, is_inside.sum(0)
+
+
+def _as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
+    """Lengths are often passed through `tolist()`, which gives symbols during capture."""
+    is_list = isinstance(data, list | tuple) and any(isinstance(n, torch.SymInt) for n in data)
+    if is_list and all(isinstance(item, int | torch.SymInt) for item in data):
+        data = torch.stack([torch.scalar_tensor(item, dtype=torch.int64) for item in data])
+    return torch.as_tensor(data, dtype=dtype, device=device)
 
 
 def _one_hot(input: Tensor, num_classes: Any = -1) -> Tensor:
