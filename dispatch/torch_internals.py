@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
+import sympy
 import torch
 
 from dispatch.diagnostics import rules
@@ -44,6 +45,11 @@ _PATHS = {
     "without_torch_function": "torch._C:DisableTorchFunction",
     # Symbolic sizes.
     "DataDependentError": f"{_SYMBOLIC}:GuardOnDataDependentSymNode",
+    "SymNode": "torch.fx.experimental.sym_node:SymNode",
+    "FloorDiv": "torch.utils._sympy.functions:FloorDiv",
+    "PythonPrinter": "torch.utils._sympy.printers:PythonPrinter",
+    "map_with_shapes": "torch.export.dynamic_shapes:_tree_map_with_path",
+    "named_arguments": "torch.export.dynamic_shapes:_combine_args",
     "Mod": "torch.utils._sympy.functions:Mod",
     "PythonMod": "torch.utils._sympy.functions:PythonMod",
     "ShapeEnv": f"{_SYMBOLIC}:ShapeEnv",
@@ -137,6 +143,67 @@ def set_graph(program: Any, module: torch.fx.GraphModule, signature: Any) -> Non
 def set_frame_filter(tracer: Any, keep: Callable[..., Any]) -> None:
     """Choose which frames of the stack a tracer records on each node."""
     tracer._filter_traceback_frames = keep
+
+
+def symbols_of(size: Any) -> tuple[Any, Any]:
+    """Return a size as sympy has it: as it was made, and with all that torch has learnt since."""
+    if isinstance(size, int):
+        return sympy.Integer(size), sympy.Integer(size)
+    settled = size.node.expr
+    if isinstance(size, torch.SymInt):
+        bounds = size.node.shape_env.bound_sympy(settled)
+        settled = bounds.lower if bounds.is_singleton() else settled
+    return size.node._expr, settled
+
+
+def hint_of(size: Any) -> int:
+    """Return the example's value of a size. A program from a file may have forgotten it."""
+    return size if isinstance(size, int) else int(size.node.hint or 2)
+
+
+def guard_texts(program: Any) -> list[str]:
+    """Return a program's guards as Python text."""
+    return list(getattr(program, "_guards_code", ()))
+
+
+@contextlib.contextmanager
+def listening_to_guards(listener: Callable[[Any], None]) -> Iterator[None]:
+    """Tell the listener of each condition on sizes that torch takes on without knowing it."""
+    environments = __getattr__("ShapeEnv")
+    learn = environments._maybe_guard_rel
+
+    @functools.wraps(learn)
+    def listen(environment: Any, condition: Any) -> Any:
+        listener(condition)
+        return learn(environment, condition)
+
+    with mock.patch.object(environments, "_maybe_guard_rel", listen):
+        yield
+
+
+@contextlib.contextmanager
+def listening_to_comparisons(listener: Callable[[Any], None]) -> Iterator[None]:
+    """Tell the listener of each symbolic size that is compared with 0 or 1.
+
+    torch answers whether a size is 0 with no, and takes on no condition for that.
+    """
+    nodes = __getattr__("SymNode")
+
+    def listening(compare: Any) -> Any:
+        def listen(left: Any, right: Any) -> Any:
+            result = compare(left, right)
+            if isinstance(result._expr, sympy.logic.boolalg.BooleanAtom):
+                for size, other in ((left._expr, right._expr), (right._expr, left._expr)):
+                    if other in (0, 1) and not size.is_number:
+                        listener(size)
+            return result
+
+        return listen
+
+    with contextlib.ExitStack() as stack:
+        for name in ("eq", "ne", "gt", "ge", "lt", "le"):
+            stack.enter_context(mock.patch.object(nodes, name, listening(getattr(nodes, name))))
+        yield
 
 
 def is_decided(environment: Any, condition: Any) -> bool:

@@ -271,7 +271,32 @@ SIZE_NOT_DYNAMIC = _rule(
     "warning",
     "A size that was meant to be dynamic is fixed in the model. torch specialised it, because some "
     "operator or branch needs it as a plain number. The model takes only the example's size there.",
-    "run with TORCH_LOGS=dynamic to see which line fixes the size",
+    "compute with that size and do not loop or branch on it, or declare it static",
+)
+SIZE_ASSUMED = _rule(
+    "AD407",
+    "size-assumed",
+    "warning",
+    "Capture assumed something about a dynamic size, and the file does not check it. Python took "
+    "one branch or looped a fixed number of times, or Dim.AUTO fixed an axis. At other sizes the "
+    "file can answer differently from eager PyTorch.",
+    "use torch.cond or tensor operators, declare the range with Dim(min=, max=), or make such a "
+    "run fail with guard_sizes=True",
+)
+STATE_LOST = _rule(
+    "AD408",
+    "state-lost",
+    "warning",
+    "forward changes a buffer or an input, and an ONNX file keeps nothing between runs. Each run "
+    "starts from the buffer as it was at export, and leaves its inputs as they were.",
+    "export with expose_state=True, and feed each new value to the next run",
+)
+TRAINING_MODE = _rule(
+    "AD409",
+    "training-mode",
+    "warning",
+    "Dropout or a normalisation is in training mode, and the file does what that mode does.",
+    "call model.eval() before the export, unless that is meant",
 )
 MODEL_MISMATCH = _rule(
     "AD501",

@@ -46,6 +46,7 @@ class Assembly:
         self.used: set[Overload] = set()
         self._options = options
         self._calls: dict[Node, tuple[Any, Any, Any]] = {}
+        self._results: dict[Node, Any] = {}
         self._overwritten: list[tuple[ir.Value, Any]] = []
 
     def run(self, program: ExportedProgram) -> torch.onnx.ONNXProgram:
@@ -63,6 +64,15 @@ class Assembly:
                 self._give_back(node)
         self._restore_types()
         return translated  # type: ignore[no-any-return]
+
+    def value_of(self, node: Node, model: ir.Model) -> Any:
+        """Return the ONNX value that a node of the main graph became."""
+        if node.target is operator.getitem:
+            return self.value_of(node.args[0], model)[node.args[1]]  # type: ignore[arg-type]
+        if node.op == "placeholder":
+            given = (*model.graph.inputs, *model.graph.initializers.values())
+            return next(value for value in given if value.meta.get("node") is node)
+        return self._results[node]
 
     def get_decomps(self, target: Callable[..., Any]) -> list[_Entry]:
         """Answer torch's dispatcher: each node's target is its own translation."""
@@ -112,6 +122,7 @@ class Assembly:
         for value, example in zip(*pairs, strict=True):
             if example.is_complex() if torch.is_tensor(example) else example is not None:
                 self._overwritten.append((value, example))
+        self._results[node] = translation.results
         return translation.results
 
     def _restore_types(self) -> None:

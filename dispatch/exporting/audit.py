@@ -60,7 +60,7 @@ def _fill_types(node: ir.Node, opset: int) -> None:
 def _legalise(node: ir.Node, version: int, options: Options) -> Grade | None:
     """Replace the node and return the repair that it took, or return None and leave it."""
     legaliser = options.legaliser()
-    inputs = [None if value is None else _traced_twin(value) for value in node.inputs]
+    inputs = [None if value is None else traced_twin(value) for value in node.inputs]
     drafted = [Value(type=value.type, shape=value.shape) for value in node.outputs]
     draft = Draft(node.domain, node.op_type, version, inputs, dict(node.attributes), drafted)
     with legaliser.recording():
@@ -85,7 +85,7 @@ def _legalise(node: ir.Node, version: int, options: Options) -> Grade | None:
     return grade
 
 
-def _traced_twin(value: ir.Value) -> Value:
+def traced_twin(value: ir.Value) -> Value:
     """Stand in for a value of the model with one that has Python's arithmetic, as patterns need."""
     twin = Value(type=value.type, shape=value.shape)
     twin.array = typed_nodes.small_array(value)

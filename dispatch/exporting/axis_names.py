@@ -10,7 +10,7 @@ from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from dispatch import torch_internals
-from dispatch.exporting.pipeline import Source
+from dispatch.exporting.source import Source
 from dispatch.torch_internals import pytree
 
 

@@ -20,6 +20,7 @@ from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Rule
 from dispatch.exporting import (
+    assignments,
     caches,
     capture_failures,
     fake_kernels,
@@ -69,7 +70,7 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
         with recurrent_shapes.from_formulas():
             return run(module, args, kwargs, shapes)
 
-    with _watched(module) as fixed_sizes:
+    with _watched(module) as fixed_sizes, assignments.followed(module) as assigned:
         # torch prints the graph so far when it fails, which a later success would belie.
         with contextlib.redirect_stderr(io.StringIO()) as printed:
             result = attempt(in_python)
@@ -85,7 +86,9 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
         if result.exported_program is None:
             result = attempt(strategy)
     if result.exported_program is not None and not sparse.occurs_in(result.exported_program):
-        return flex_attention.spelled_out(result.exported_program)
+        program = flex_attention.spelled_out(result.exported_program)
+        program.graph_module.meta[assignments.KEY] = frozenset(assigned)
+        return program
     error = error or NotImplementedError("ONNX has no operators for a sparse tensor")
     headline = "torch.export cannot capture the model"
     fixing = fixed_sizes.frames(error)

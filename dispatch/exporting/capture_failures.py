@@ -97,7 +97,7 @@ def location_of(frames: Sequence[FrameSummary], function: Any) -> Location:
     if code := getattr(inspect.unwrap(function), "__code__", None):
         places.append((code.co_filename, code.co_firstlineno))
     places += [(frame.filename, frame.lineno) for frame in frames]
-    own = [(file, line or 0) for file, line in places if _is_own(file)]
+    own = [(file, line or 0) for file, line in places if is_own(file)]
     return locations.locate(*own[-1]) if own else Location()
 
 
@@ -106,14 +106,15 @@ def installed_line(frames: Sequence[FrameSummary]) -> list[str]:
     installed = [
         frame
         for frame in frames
-        if locations.is_users_file(frame.filename) and not _is_own(frame.filename)
+        if locations.is_users_file(frame.filename) and not is_own(frame.filename)
     ]
     # The model's package says more than those that torch calls, such as sympy.
     inside = [frame for frame in installed if _package(frame.filename) not in _HELPERS]
     return [f"at {item.filename}:{item.lineno}: {item.line}" for item in inside[-1:]]
 
 
-def _is_own(file: str) -> bool:
+def is_own(file: str) -> bool:
+    """Say whether a file is of the user's project, and not of an installed package."""
     is_generated = file.startswith(("<string>", "<@beartype", "<lambda>"))
     return locations.is_users_file(file) and not is_generated and not file.startswith(_INSTALLED)
 

@@ -12,7 +12,7 @@ from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, TensorArgument
 
 from dispatch.exporting import capture
-from dispatch.exporting.pipeline import Source
+from dispatch.exporting.source import Source
 from dispatch.torch_internals import pytree
 
 DynamicAxes = Mapping[str, Any]

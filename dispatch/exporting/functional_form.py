@@ -13,6 +13,7 @@ from torch.fx import GraphModule, Node
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
 from dispatch.exporting import capture, splicing, storage
+from dispatch.matching import operators, traits
 from dispatch.matching.registry import Snapshot
 
 _AUTOCAST = torch.ops.higher_order.wrap_with_autocast
@@ -26,10 +27,13 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
         for node in module.graph.nodes
         if getattr(node.target, "namespace", "aten") != "aten"
     )
+    # A call that writes where its schema does not say so must show its writes.
+    hiding = {node.target for node in _calls(program) if _updates_statistics(node)}
     table = {
         overload: function
         for name, overload, function in _decompositions(foreign)
         if not ((name in snapshot.builtin or name in snapshot.custom) and snapshot.has(name))
+        or overload in hiding
     }
     with contextlib.suppress(NotImplementedError):
         return splicing.splice(program, table)
@@ -67,6 +71,19 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
 def graph_modules(program: ExportedProgram) -> list[GraphModule]:
     """Return the program's graph, and the bodies of its control flow."""
     return [item for item in program.graph_module.modules() if isinstance(item, GraphModule)]
+
+
+def _calls(program: ExportedProgram) -> list[Any]:
+    nodes = (node for module in graph_modules(program) for node in module.graph.nodes)
+    return [node for node in nodes if getattr(node.target, "namespace", "") == "aten"]
+
+
+def _updates_statistics(node: Node) -> bool:
+    operator = operators.of_node(node)
+    is_normalisation = "norm" in operator.family
+    return is_normalisation and traits.updates_statistics(
+        operator, operator.arrange(node.args, node.kwargs)
+    )
 
 
 @functools.lru_cache(maxsize=8)

@@ -2,20 +2,14 @@
 
 import collections
 from collections.abc import Sequence
-from typing import Any
 
 import onnx_ir as ir
 import torch
 from onnx_ir.passes import common
-from torch.export import Dim
 from torch.export.graph_signature import ConstantArgument, OutputKind
 
 from dispatch import torch_internals
-from dispatch.diagnostics import rules
-from dispatch.diagnostics.record import Diagnostic
-from dispatch.exporting import comparison
-from dispatch.matching.arguments import example_of
-from dispatch.torch_internals import pytree
+from dispatch.exporting import comparison, state
 
 
 def check_names(inputs: Sequence[str], outputs: Sequence[str]) -> None:
@@ -32,6 +26,7 @@ def rename(model: ir.Model, inputs: Sequence[str] | None, outputs: Sequence[str]
     if outputs:
         torch_internals.rename_outputs(model, outputs)
     if inputs or outputs:
+        state.name_updates(model, len(outputs or ()))
         common.NameFixPass()(model)
 
 
@@ -50,30 +45,3 @@ def add_constant_outputs(translated: torch.onnx.ONNXProgram) -> None:
             graph.append(ir.node("Constant", [], {"value": tensor}, outputs=[value]))
             graph.outputs.insert(position, value)
         position += 1
-
-
-def settle_sizes(translated: torch.onnx.ONNXProgram, shapes: Any) -> list[Diagnostic]:
-    """Declare the sizes that torch specialised as static, and warn if they were to be dynamic."""
-    dynamic = 0
-    for value in translated.model.graph.inputs:
-        example = example_of(value.meta["node"])
-        sizes = list(example.shape) if torch.is_tensor(example) else [example]
-        for axis, size in enumerate(sizes):
-            if isinstance(size, torch.SymInt):
-                bounds = size.node.shape_env.bound_sympy(size.node.expr)
-                if not bounds.is_singleton():
-                    dynamic += 1
-                elif value.shape:
-                    value.shape = ir.Shape(
-                        [*value.shape[:axis], int(bounds.lower), *value.shape[axis + 1 :]]
-                    )
-    # Dim.AUTO leaves the choice to torch.
-    leaves = pytree.tree_leaves(shapes)
-    wanted = sum(isinstance(leaf, str | Dim) or leaf == Dim.DYNAMIC for leaf in leaves)
-    if dynamic >= wanted:
-        return []
-    headline = f"only {dynamic} of the {wanted} sizes in dynamic_shapes stay dynamic"
-    notes = tuple(
-        f"{value.name} has the shape {value.shape}" for value in translated.model.graph.inputs
-    )
-    return [Diagnostic(rules.SIZE_NOT_DYNAMIC, headline, notes=notes)]

@@ -21,16 +21,16 @@ from dispatch.exporting import (
     legacy_keywords,
     metadata,
     pipeline,
+    running,
     verification,
     weights,
 )
 from dispatch.exporting.example_arguments import DynamicAxes
 from dispatch.exporting.legacy_keywords import Flag
 from dispatch.exporting.options import Options, Repair, TranslationTable
-from dispatch.exporting.pipeline import Source
 from dispatch.exporting.program import Program
+from dispatch.exporting.source import Source
 from dispatch.patterns.pattern import Pattern
-from dispatch.targets import runtime
 from dispatch.targets.selection import TargetLike
 
 Verify = bool | Literal["nodes"]
@@ -128,9 +128,9 @@ class Request:
 
     def run(self) -> Program:
         """Return the finished program, or raise a DispatchError with every problem."""
-        if self.verify:
-            runtime.require()
         options, source = self.options(), self.source()
+        if self.verify:
+            running.require(options)
         with pipeline.LOCK:
             try:
                 translated, found = pipeline.translate(source, options, self.rules)
@@ -175,8 +175,7 @@ class Request:
         self, source: Source, translated: torch.onnx.ONNXProgram, options: Options
     ) -> list[Diagnostic]:
         weights.require(translated.model, "verify")
-        found = verification.verify(source, translated, options, self.verify == "nodes")
-        for args in self.verify_inputs:
-            other = example_arguments.with_other_arguments(source, args)
-            found += verification.verify(other, translated, options, False)
-        return found
+        others = [
+            example_arguments.with_other_arguments(source, item) for item in self.verify_inputs
+        ]
+        return verification.verify(source, translated, options, self.verify == "nodes", others)

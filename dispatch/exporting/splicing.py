@@ -82,7 +82,7 @@ class _Splicer:
         self._shared: set[Node] = set()
 
     def inline(self, module: GraphModule, inputs: list[Any], origin: Node | None) -> Any:
-        """Append a graph's calls, and return its results. `origin` is the call that it stands for."""
+        """Append a graph's calls, and return its results. It stands for the call `origin`."""
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
 
         def current(node: Node) -> Any:
@@ -119,6 +119,9 @@ class _Splicer:
         if isinstance(target, OpOverload):
             if "as_strided" in target.name():
                 raise NotImplementedError("it depends on the layout of a whole storage")
+            called = operators.identify(target)
+            if traits.updates_statistics(called, called.arrange(args, kwargs)):
+                raise NotImplementedError("it writes to its running statistics")
             if schema_of_operator(target).is_mutable:
                 return self._write(node, target, args, kwargs, origin)
             if (results := self._decompose(node, target, args, kwargs, origin)) is not None:

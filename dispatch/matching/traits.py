@@ -164,6 +164,24 @@ def draws(operator: Operator, arguments: list[Any]) -> bool:
     return all(value is None or value for value in switches)
 
 
+def updates_statistics(operator: Operator, arguments: list[Any]) -> bool:
+    """Say whether a normalisation writes to its running mean, which its schema may not show."""
+    given = dict(zip((slot.name for slot in operator.slots or ()), arguments, strict=False))
+    is_training = given.get("training") or given.get("use_input_stats")
+    return operator.is_torchs and bool(is_training) and given.get("running_mean") is not None
+
+
+def training_effect(operator: Operator, arguments: list[Any]) -> str | None:
+    """Say what a call does that its layer would not do in evaluation mode."""
+    if updates_statistics(operator, arguments):
+        return "normalises by the batch, and not by its running statistics"
+    given = dict(zip((slot.name for slot in operator.slots or ()), arguments, strict=False))
+    has_switch = not given.keys().isdisjoint(_RANDOMNESS_SWITCHES)
+    if has_switch and given.get("p", True) and draws(operator, arguments):
+        return "draws random numbers"
+    return None
+
+
 def _may_alias(operator: Operator) -> bool:
     if operator.slots is None:
         return False

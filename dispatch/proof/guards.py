@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 
-from dispatch.torch_internals import Mod, PythonMod, ShapeEnv
+from dispatch.torch_internals import Mod, PythonMod, ShapeEnv, is_decided
 
 _TRIALS = 48
 _LARGEST = (4, 16, 1 << 16)
@@ -44,7 +44,7 @@ def _is_general(environment: ShapeEnv, question: Any, answer: Any) -> bool:
     symbols = sorted(question.free_symbols, key=str)
     if any(map(environment.is_unbacked_symint, symbols)):
         return True
-    if environment._maybe_evaluate_static(question, axioms=environment.get_axioms()) is not None:
+    if is_decided(environment, question):
         return True
     # What is left is mostly true of all sizes, but beyond sympy to prove, so it is tried out.
     generator = random.Random(0)

@@ -1,0 +1,1 @@
+"""Finds what capture assumed about dynamic sizes, and announces or enforces it."""

@@ -1,0 +1,185 @@
+"""What capture assumes about dynamic sizes is announced, enforced on request, and verified."""
+
+import onnxscript
+import pytest
+import torch
+from torch.export import Dim
+
+import dispatch
+from benchmarks import models
+from tests.helpers import codes, difference, export_right, load, refusal
+
+AUTO = ({0: Dim.AUTO},)
+op = onnxscript.opset18
+
+
+def above_four(x):
+    return x * 2 if x.shape[0] > 4 else x - 1
+
+
+def parity(x):
+    return x + 1 if x.shape[0] % 2 else -x
+
+
+def pieces(x):
+    return torch.cat([piece.sum(0, True) for piece in x.split(4)])
+
+
+def first_piece(x):
+    return x.chunk(3)[-1]
+
+
+def single(x):
+    return x * 2 if x.shape[0] == 1 else x * 3
+
+
+def empty(x):
+    return x.new_ones(1) if x.numel() == 0 else x.sum(0, True)
+
+
+def squeezed(x):
+    return x.squeeze(0) + 1
+
+
+def checked(x):
+    return (torch._check(x.shape[0] % 3 == 0), x + 1)[1]
+
+
+def huge(x):
+    return x * 2 if x.shape[0] * x.shape[0] < 10**10 else x
+
+
+# The model, a size at which it holds beside the example's 6, and one at which it does not.
+ASSUMING = [
+    (above_four, 9, 3),
+    (parity, 8, 7),
+    (pieces, 7, 12),
+    (first_piece, 9, 1),
+    (single, 2, 1),
+    (empty, 1, 0),
+    (squeezed, 2, 1),
+    (checked, 9, 7),
+    (huge, 7, 10**5),
+]
+
+
+def warnings_of(holder):
+    found = getattr(holder, "report", holder).diagnostics
+    return [item for item in found if item.level == "warning"]
+
+
+@pytest.mark.parametrize("size", [Dim.AUTO, Dim("n"), "n"], ids=["auto", "dim", "name"])
+@pytest.mark.parametrize(("model", "sound", "unsound"), ASSUMING)
+def test_a_condition_is_announced_and_can_be_enforced(model, sound, unsound, size):
+    options = {"dynamic_shapes": ({0: size},), "guard_sizes": True}
+    program = export_right(model, torch.zeros(6), **options)
+    assert warnings_of(program)
+    for warning in warnings_of(program):
+        assert warning.code == "AD407"
+        assert "x.shape[0]" in warning.headline and "axis 0 of x" in warning.notes[0]
+        assert warning.location.line == model.__code__.co_firstlineno + 1
+    assert difference(program, model, (torch.rand(sound),)) is None
+    run = load(program)
+    # Where the graph fails by itself, the runtime may come to that node first.
+    with pytest.raises(Exception, match="Non-zero status" if model is first_piece else "requires"):
+        run(torch.rand(unsound))
+
+
+@pytest.mark.parametrize(("size", "code"), [(Dim.AUTO, "AD407"), (Dim("n"), "AD406")])
+def test_an_axis_that_became_fixed_is_named_with_its_line(size, code):
+    def rows(y, x):
+        return y + sum(row for row in x)
+
+    program = export_right(rows, torch.rand(2), torch.rand(3, 2), dynamic_shapes=(None, {0: size}))
+    (warning,) = warnings_of(program)
+    assert (warning.code, "axis 0 of x" in warning.headline) == (code, True)
+    assert "for row in x" in warning.location.source
+
+
+def test_a_comparison_of_two_sizes_is_announced():
+    def model(x, y):
+        return x.sum() + y.sum() if x.shape[0] == y.shape[0] else x.sum()
+
+    program = export_right(model, torch.rand(4), torch.rand(4), dynamic_shapes=AUTO * 2)
+    assert codes(program) == ["AD407"]
+
+
+def test_a_check_on_the_data_is_announced_and_can_be_enforced():
+    def model(x):
+        kept = x[x > 0]
+        torch._check(kept.shape[0] < 3)
+        return kept * 2
+
+    program = export_right(model, torch.tensor([1.0, -1, -1]), guard_sizes=True)
+    assert codes(program) == ["AD407"]
+    with pytest.raises(Exception, match="requires"):
+        load(program)(torch.ones(3))
+
+
+def same_either_way(x):
+    return x.clone() if x.shape[0] == 1 else x * 1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x.view(-1, 2).sum(1),
+        lambda x: x[:3].sum() + x[1:].T.contiguous().reshape(-1).sum(),
+        lambda x: x + torch.arange(9.0)[: x.shape[0], None],
+        lambda x: torch.nn.functional.avg_pool1d(x.T, 3),
+        same_either_way,
+    ],
+)
+def test_a_condition_that_changes_no_answer_is_not_announced(model):
+    program = export_right(model, torch.rand(6, 3), dynamic_shapes=AUTO, verify=True)
+    assert codes(program) == []
+
+
+def test_a_declared_range_is_no_warning_and_is_enforced():
+    shapes = ({0: Dim("n", min=5, max=9)},)
+    program = export_right(above_four, torch.rand(6), dynamic_shapes=shapes, guard_sizes=True)
+    assert codes(program) == []
+    for size in (4, 10):
+        with pytest.raises(Exception, match="requires"):
+            load(program)(torch.rand(size))
+
+
+@pytest.mark.parametrize("name", ["bert", "llama", "resnet"])
+def test_a_correct_model_stays_clean_and_runs_at_size_one(name):
+    model, shapes = models.build(name, layers=1), models.dynamic_shapes(name)
+    program = export_right(model, *models.inputs(name), dynamic_shapes=shapes, guard_sizes=True)
+    assert warnings_of(program) == []
+    assert difference(program, model, models.inputs(name, batch=1, length=1)) is None
+
+
+@pytest.mark.parametrize("is_saved", [False, True], ids=["in memory", "from a file"])
+@pytest.mark.parametrize("function", [above_four, parity, torch.relu])
+def test_the_conditions_of_a_program_that_the_user_captured(function, is_saved, tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    program = torch.export.export(Model(), (torch.rand(6),), dynamic_shapes=AUTO)
+    if is_saved:
+        torch.export.save(program, tmp_path / "model.pt2")
+        program = torch.export.load(tmp_path / "model.pt2")
+    assert codes(dispatch.check(program)) == ([] if function is torch.relu else ["AD407"])
+
+
+def test_verification_runs_other_sizes():
+    def right_at_six(self):
+        return op.Mul(self, op.CastLike(op.Equal(op.Size(self), 6), self))
+
+    table = {"custom_translation_table": {"aten::relu": right_at_six}, "verify": True}
+    dispatch.export(torch.relu, (torch.rand(6),), **table)
+    error = refusal(lambda x: x.relu(), torch.rand(6), dynamic_shapes=AUTO, **table)
+    assert {"AD501", "AD502"} <= {*codes(error)} and "x.shape[0] == 1" in str(error)
+    assert "AD501" in codes(refusal(parity, torch.rand(6), dynamic_shapes=AUTO, verify=True))
+    export_right(parity, torch.rand(6), dynamic_shapes=AUTO, verify=True, guard_sizes=True)
+
+
+def test_verification_takes_the_users_inputs():
+    table = {"custom_translation_table": {"aten::relu": lambda self: op.Abs(self)}}
+    dispatch.export(torch.relu, (torch.rand(6),), verify_inputs=[(torch.rand(6),)], **table)
+    error = refusal(torch.relu, torch.rand(6), verify_inputs=[(-torch.rand(6),)], **table)
+    assert "verify_inputs[0]" in str(error)

@@ -1,0 +1,105 @@
+"""What `forward` changes is announced, or becomes an input and an output."""
+
+import pytest
+import torch
+from torch import nn
+
+import dispatch
+from tests.helpers import codes, load
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+        self.register_buffer("last", torch.zeros(3), persistent=False)
+        self.register_buffer("scale", torch.full((3,), 2.0))
+
+    def forward(self, x, scratch):
+        result = self.total + self.last
+        self.total += x * self.scale
+        self.last = x
+        scratch[1:] = x[:2]
+        return result
+
+
+def names(values):
+    return [value.name for value in values]
+
+
+def test_each_change_is_named():
+    report = dispatch.check(Counter(), (torch.rand(3), torch.rand(3)))
+    assert codes(report) == ["AD408"] * 3
+    for name in ("buffer total", "buffer last", "input scratch"):
+        assert name in str(report)
+
+
+@pytest.mark.parametrize("guard_sizes", [False, True])
+def test_exposed_state_follows_eager_over_several_runs(guard_sizes):
+    model = Counter()
+    options = {"expose_state": True, "verify": True, "guard_sizes": guard_sizes}
+    program = dispatch.export(
+        model, (torch.rand(3), torch.rand(3)), input_names=["a", "b"], **options
+    )
+    assert codes(program) == [] and not model.total.any()
+    graph, run = program.model.graph, load(program)
+    assert names(graph.inputs) == ["a", "b", "total", "last"]
+    assert names(graph.outputs)[1:] == ["total_updated", "last_updated", "b_updated"]
+    total, last = torch.zeros(3), torch.zeros(3)
+    for _ in range(3):
+        x, scratch = torch.rand(3), torch.rand(3)
+        result, total, last, written = run(x, scratch, total, last)
+        expected = [model(x, scratch), model.total, model.last, scratch]
+        torch.testing.assert_close([result, total, last, written], expected)
+
+
+def test_a_model_that_only_writes_has_its_state_for_outputs():
+    def model(x):
+        x.mul_(2)
+
+    program = dispatch.export(model, (torch.ones(2),), expose_state=True)
+    assert load(program)(torch.ones(2))[0].tolist() == [2, 2]
+
+
+def test_a_plain_attribute_that_is_read_and_replaced():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.hidden, self.output = torch.zeros(2), torch.zeros(2)
+
+        def forward(self, x):
+            self.output = x * 2
+            self.hidden = self.hidden + x
+            return self.hidden * 1
+
+    (warning,) = dispatch.check(Model(), (torch.ones(2),)).diagnostics
+    assert warning.code == "AD408" and "hidden" in warning.headline
+
+
+LAYERS = {
+    "dropout": lambda: nn.Dropout(0.5),
+    "channels": lambda: nn.Dropout1d(0.5),
+    "batch": lambda: nn.BatchNorm1d(4),
+    "instance": lambda: nn.InstanceNorm1d(4, track_running_stats=True),
+    "attention": lambda: nn.TransformerEncoderLayer(4, 2, 4),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_training_mode_is_a_warning(name):
+    layer, args = LAYERS[name](), (torch.rand(2, 4, 4),)
+    found = codes(dispatch.check(layer, args))
+    assert "AD409" in found and ("AD408" in found) == (name in ("batch", "instance"))
+    assert codes(dispatch.check(layer.eval(), args)) == []
+
+
+@pytest.mark.parametrize("name", ["batch", "instance"])
+def test_running_statistics_can_be_exposed(name):
+    layer = LAYERS[name]()
+    program = dispatch.export(layer, (torch.rand(2, 4, 4),), expose_state=True, verify=True)
+    assert "running_var_updated" in names(program.model.graph.outputs)
+
+
+def test_training_mode_without_an_effect_is_no_warning():
+    model = nn.Sequential(nn.Dropout(0.0), nn.BatchNorm1d(4, track_running_stats=False))
+    assert codes(dispatch.check(model, (torch.rand(2, 4),))) == []
