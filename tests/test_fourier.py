@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import dispatch
-from tests.helpers import difference, export_right, tensor
+from tests.helpers import difference, export_right, op_types, tensor
 
 
 def spectrogram(signal, size):
@@ -76,3 +76,12 @@ def test_a_spectral_pipeline(dtype):
 def test_the_specification_alone_gets_float32(transform):
     program = export_right(lambda x: transform(x, 6), torch.randn(2, 40), target="spec")
     assert not has_float64(program)
+
+
+def test_many_short_frames_of_an_awkward_length_are_multiplied_by_a_matrix():
+    def transforms(target):
+        program = export_right(lambda x: spectrogram(x, 60), torch.randn(2, 3000), target=target)
+        return {"STFT", "DFT", "MatMul"} & set(op_types(program))
+
+    assert transforms("onnxruntime") == {"MatMul"}
+    assert transforms("spec") == {"STFT"}

@@ -29,6 +29,12 @@ def _has_awkward_length(node: TypedNode) -> bool:
     return bool(node.shapes) and (not isinstance(length, int) or length.bit_count() > 1)
 
 
+def _has_short_awkward_length(node: TypedNode) -> bool:
+    """Beyond this length a product with the whole matrix of the transform is no faster."""
+    length = _transform_length(node)
+    return isinstance(length, int) and length.bit_count() > 1 and length <= 512
+
+
 QUIRKS = [
     Quirk(
         "ReduceSum ReduceProd",
@@ -42,6 +48,14 @@ QUIRKS = [
         "ONNX Runtime's {node} loses digits at a length that is not a power of two",
         dtypes=["float32", "float16", "bfloat16"],
         when=_has_awkward_length,
+    ),
+    Quirk(
+        "DFT STFT",
+        Effect.SLOW,
+        "ONNX Runtime's {node} takes three longer transforms unless the length is a power of two",
+        dtypes=["float64"],
+        when=_has_short_awkward_length,
+        cost=100,
     ),
     Quirk(
         "ScatterND ScatterElements",
