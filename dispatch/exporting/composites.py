@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from dispatch.overloads import histograms
+from dispatch.overloads import alignments, histograms
 from dispatch.overloads.vocabulary import aten, in_the_example, is_static
 
 
@@ -80,6 +80,31 @@ def _gaussian_nll_loss(
     if full:
         losses = losses + math.log(2 * math.pi) / 2
     return {"none": losses.clone, "mean": losses.mean, "sum": losses.sum}[reduction]()
+
+
+def _ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    frames, counts = (
+        torch.as_tensor(item).long().reshape(-1) for item in (input_lengths, target_lengths)
+    )
+    if targets.ndim == 1:
+        # The batch's labels follow one another.
+        places = (counts.cumsum(0) - counts)[:, None] + torch.arange(targets.shape[0])
+        targets = targets[places.clamp_max(targets.shape[0] - 1)]
+    batched = log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1)
+    losses: Tensor = alignments.ctc_losses(batched, targets.long(), frames, counts, blank)
+    if zero_infinity:
+        losses = losses.masked_fill(losses == math.inf, 0)
+    if reduction == "none":
+        return losses.reshape(log_probs.shape[1:-1])
+    return losses.sum() if reduction == "sum" else (losses / counts.clamp_min(1)).mean()
 
 
 def _histogram(
@@ -178,6 +203,7 @@ _FUNCTIONS_AND_METHODS: dict[str, Callable[..., Any]] = {
 }
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.combinations: _combinations,
+    torch.nn.functional.ctc_loss: _ctc_loss,
     torch.histogramdd: _histogramdd,
     torch.nn.functional.gaussian_nll_loss: _gaussian_nll_loss,
     **{item: _squeezing(item) for item in (torch.squeeze, torch.squeeze_copy, Tensor.squeeze)},

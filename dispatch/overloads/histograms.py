@@ -155,8 +155,9 @@ def segment_reduce(
         offsets = torch.constant_pad_nd(lengths.cumsum(-1), [1, 0])
     axis, count = axis % data.ndim, offsets.shape[-1] - 1
     trailing = (..., *[None] * (data.ndim - 1 - axis))
-    places = torch.arange(data.shape[axis], device=data.device).expand(data.shape[: axis + 1])
-    segments = torch.searchsorted(offsets.long(), places, right=True)[trailing].expand(data.shape)
+    places = torch.arange(data.shape[axis], device=data.device).expand(*offsets.shape[:-1], -1)
+    found = torch.searchsorted(offsets.long(), places, right=True)
+    segments = found[trailing].expand(*found.shape, *data.shape[axis + 1 :])
     name, neutral = _SEGMENT_REDUCTIONS[reduce]
     shape = [*data.shape[:axis], count + 2, *data.shape[axis + 1 :]]
     start = data.new_full(shape, neutral if initial is None else initial)

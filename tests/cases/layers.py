@@ -22,6 +22,7 @@ from tests.cases.operands import (
 from tests.helpers import tensor
 
 heads = cube / 9
+frames = torch.randn(5, 3, 4).log_softmax(2)
 blind = torch.tensor([[True, True, False, True, False], [False] * 5]).view(2, 1, 1, 5)
 blind_bias = torch.zeros(blind.shape).masked_fill(~blind, -inf)
 distant = (cube * 8).round() / 8 + 4000
@@ -184,6 +185,20 @@ CASES = joined(
         ],
         "torch_nn::_linear_cross_entropy_batch_chunked": chunked_loss("mean"),
         "torch_nn::_linear_cross_entropy_batch_chunked_no_reduction": chunked_loss("none"),
+        "dispatch::ctc_losses": [
+            (
+                lambda *args: functional.ctc_loss(*args, reduction="none"),
+                frames,
+                torch.tensor([[1, 1, 2], [3, 99, 99], [2, 2, 2]]),
+                torch.tensor([5, 3, 4]),
+                torch.tensor([3, 1, 3]),
+            ),
+            (
+                lambda x, y: functional.ctc_loss(x, y, [5, 5, 1], [2, 0, 2], 3, zero_infinity=True),
+                frames.double(),
+                torch.tensor([0, 2, 1, 1]),
+            ),
+        ],
         "aten::group_norm": [
             (lambda x: functional.group_norm(x, 3), distant, {"opset_version": 21})
         ],
