@@ -11,7 +11,7 @@ from dispatch.exporting.options import Options
 from dispatch.fusions import fuser, kernel_faults
 from dispatch.graph import assumptions
 from dispatch.graph.inference import InvalidNodeError
-from dispatch.optimising import cast_sharing, load_time, optimiser, pruning
+from dispatch.optimising import cast_sharing, load_time, optimiser, pruning, screens
 from dispatch.overloads.randomness.separation import separate_draws
 
 # Before this, every initialiser had to be an input of the graph as well.
@@ -45,6 +45,8 @@ def polish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
                 kernel_faults.step_round(model, is_legal)
                 provider = getattr(options.judge.target, "provider", None)
                 load_time.step_round(model, is_legal, provider)
+            if has_fault := getattr(options.judge.target, "has_fault", None):
+                screens.step_round(model, has_fault)
             found += audit.audit(model, options)
         except InvalidNodeError as error:
             headline, help = "the finished model has an invalid node", "export with optimize=False"

@@ -30,6 +30,10 @@ CONTROL_FLOW = {
         y, steps = Loop(count, go, x) <body =
             step (int64 i, bool on, float[3] a) => (bool still, float[3] b, float[3] c) {
                 still = Identity(on)  b = Add(a, x)  c = Mul(a, x) }> }""",
+    "SequenceMap": """probe (float[3] x, int64 count) => (float[3] y) {
+        all = SequenceConstruct(x, x, x, x)
+        twice = SequenceMap(all) <body = each (float[3] a) => (float[3] b) { b = Add(a, a) }>
+        y = SequenceAt(twice, count) }""",
     "Scan": """probe (float[3] x, float[2, 3] rows) => (float[3] y, float[2, 3] steps) {
         y, steps = Scan(x, rows) <num_scan_inputs = 1, body =
             step (float[3] a, float[3] row) => (float[3] b, float[3] c) {
@@ -122,7 +126,8 @@ def _guesses(node: TypedNode) -> Iterator[tuple[Sizes, ...]]:
 
 def _alike(shapes: Sequence[Shape | None]) -> tuple[Shape | None, ...]:
     """Give each open size the one that another input has on that axis."""
-    ranked = [shape for shape in shapes if shape is not None]
+    # The indices and the updates must agree, and the data may be larger than both.
+    ranked = [shape for shape in reversed(shapes) if shape is not None]
     if not ranked:
         return tuple(shapes)
     columns = zip(*ranked, strict=False)

@@ -31,14 +31,16 @@ _OPEN_END = 2**31 - 1
 _READS_ITS_CONSTANTS = frozenset("BitShift Clip Mod OneHot Pow Resize Upsample".split())
 _MAKES_SIZES = frozenset("ConstantOfShape Expand OneHot Pad Range Reshape Resize Tile".split())
 # These do not care how long an axis is, if it is longer than 1.
-_ANY_SIZE = frozenset("Flatten Reshape Shape Size Squeeze Transpose Unsqueeze".split())
+_ANY_SIZE = frozenset(
+    "Flatten RandomUniformLike Reshape Shape Size Squeeze Transpose Unsqueeze".split()
+)
 _SIZE_ATTRIBUTES = frozenset({"group", "hidden_size", "kernel_shape"})
 _SHAPE_INPUT = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1}
 
 
 def questions(node: TypedNode) -> list[TypedNode]:
     """Return the nodes whose probes decide this one."""
-    if node.op_type in ("If", "Loop", "Scan") and not node.domain:
+    if node.op_type in ("If", "Loop", "Scan", "SequenceMap") and not node.domain:
         # The nodes of a body are judged by themselves, which leaves only the operator to ask about.
         return [TypedNode("", node.op_type, node.opset, (), ())]
     plain = at_own_size(node)

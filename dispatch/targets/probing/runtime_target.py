@@ -16,7 +16,8 @@ from dispatch.diagnostics.rules import checked
 from dispatch.graph import assumptions
 from dispatch.targets import cache, onnxruntime_quirks
 from dispatch.targets.child import CallError, Child, DeathError
-from dispatch.targets.probing import probes, questions, running, verdicts
+from dispatch.targets.probing import graph_faults, probes, questions, running, verdicts
+from dispatch.targets.probing.graph_faults import GraphFault
 from dispatch.targets.probing.trial import Trial, summarise
 from dispatch.targets.probing.values import Array
 from dispatch.targets.protocol import TypedNode, Verdict
@@ -83,6 +84,17 @@ class RuntimeTarget:
     def judge(self, node: TypedNode) -> Verdict:
         """Say whether the runtime runs this node rightly, probing it if that is not yet known."""
         return self._table.judge(node, self._probe)
+
+    def has_fault(self, fault: GraphFault) -> bool:
+        """Say whether the runtime has a fault that no single node shows."""
+        if fault.value not in self._table.verdicts:
+            try:
+                is_shown = graph_faults.is_shown(fault, self._run_probe)
+            except (CallError, ValueError):
+                is_shown = False  # It lacks one of the operators, which their own probes report.
+            verdict = self._table.verdicts[fault.value] = Verdict(not is_shown)
+            self._remember(verdicts.to_record(fault.value, verdict))
+        return self._table.has_fault(fault)
 
     def run(self, model: bytes, inputs: Mapping[str, Array]) -> list[Array]:
         """Run a whole model in the child process. Raises a RuntimeError if that fails."""

@@ -11,6 +11,7 @@ from dispatch.files import field
 from dispatch.graph import assumptions
 from dispatch.targets import target_files
 from dispatch.targets.probing import questions
+from dispatch.targets.probing.graph_faults import GraphFault
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict
 
 # A node that is wrong only on extreme values is given this cost, so that any pattern is preferred.
@@ -58,6 +59,10 @@ class RecordedTarget:
     def save(self, path: files.PathLike) -> None:
         """Write the target to a file."""
         files.write_text(path, self.to_json() + "\n")
+
+    def has_fault(self, fault: GraphFault) -> bool:
+        """Say whether a fault that no single node shows was found."""
+        return self.verdicts.get(fault.value, LEGAL).legal is False
 
     def judge(
         self, node: TypedNode, probe: Callable[[TypedNode, TypedNode], Verdict] | None = None
