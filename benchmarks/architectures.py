@@ -58,7 +58,7 @@ class Setting:
         return dispatch.export(model, args, dynamic_shapes=shapes, target="onnxruntime")
 
 
-def _calls(family, model):
+def calls_of(family, model):
     """Return the module to export, its dynamic axes, and (inputs, logits) at each size."""
     given, axes = shrinking.inputs(family, model, *SIZES[0])
     module = Logits(model, list(given))
@@ -66,7 +66,7 @@ def _calls(family, model):
     return module, (tuple(axes.values()),), [(args, module(*args)) for args in inputs]
 
 
-def _steps(model):
+def steps_of(model):
     cache, mask, calls = transformers.DynamicCache(config=model.config), torch.ones(3, 0).long(), []
     for length in STEPS:
         tokens = torch.randint(3, shrinking.VOCABULARY, (3, length))
@@ -77,7 +77,7 @@ def _steps(model):
     return model, None, calls
 
 
-def _run(program, calls):
+def run(program, calls):
     """Return the verdict on the first call that is not right. Further outputs are fed back."""
     proto = program.model_proto
     onnx.checker.check_model(proto, full_check=True)
@@ -108,7 +108,7 @@ def judge(setting, family, model_type):
     signal.alarm(SECONDS_PER_TYPE)
     try:
         model = shrinking.build(family, model_type)
-        module, shapes, calls = _steps(model) if setting.with_cache else _calls(family, model)
+        module, shapes, calls = steps_of(model) if setting.with_cache else calls_of(family, model)
         if not all(logits.isfinite().all() and logits.any() for _, logits in calls):
             raise ValueError("eager's logits are zero or not finite")
     except Exception as error:
@@ -117,7 +117,7 @@ def judge(setting, family, model_type):
         program = setting.export(module, calls[0][0], shapes)
     except Exception as error:
         return NOT_CAPTURED if _is_capture_failure(error) else REFUSED, str(error)[:2500]
-    verdict, detail = _run(program, calls)
+    verdict, detail = run(program, calls)
     found = program.report.diagnostics if setting.exporter == "dispatch" else ()
     if warnings := [str(item) for item in found if item.level == "warning"]:
         return RIGHT if verdict == RIGHT else ANNOUNCED, f"{detail} {warnings[0]}"

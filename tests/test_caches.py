@@ -1,7 +1,5 @@
 """Decoders of transformers with their key-value cache, from the prompt to the last step."""
 
-import copy
-
 import pytest
 import torch
 
@@ -71,30 +69,39 @@ def test_a_cache_that_is_only_returned_is_named_too():
     assert comparison.difference(load(program)(step), comparison.flatten(model(step))) is None
 
 
+class Step(torch.nn.Module):
+    """The decoder of an encoder-decoder model."""
+
+    def __init__(self):
+        super().__init__()
+        sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+        self.decoder = transformers.T5Model(transformers.T5Config(vocab_size=50, **sizes)).decoder
+        self.eval()
+
+    def forward(self, ids, encoded, cache):
+        return self.decoder(ids, encoder_hidden_states=encoded, past_key_values=cache)
+
+
+@pytest.mark.parametrize("is_new", [False, True])
 @torch.no_grad()
-def test_an_encoders_keys_have_a_length_of_their_own():
-    sizes = {"vocab_size": 50, "d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
-    model = transformers.T5Model(transformers.T5Config(**sizes)).eval()
-
-    class Step(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.decoder = model.decoder
-
-        def forward(self, ids, encoded, cache):
-            return self.decoder(ids, encoder_hidden_states=encoded, past_key_values=cache)
+def test_an_encoders_keys_are_inputs_if_the_example_has_them(is_new):
+    model = Step()
 
     def arguments(batch, source, seen, length):
         encoded = torch.randn(batch, source, 8)
-        cache = Step()(tokens(batch, seen), encoded, None).past_key_values
+        halves = transformers.DynamicCache(), transformers.DynamicCache()
+        cache = transformers.EncoderDecoderCache(*halves)
+        if seen:
+            model(tokens(batch, seen), encoded, cache)
         return tokens(batch, length), encoded, cache
 
     shapes = ({0: "batch", 1: "length"}, {0: "batch", 1: "source"}, {0: "batch", 2: "past"})
-    program = dispatch.export(Step().eval(), arguments(2, 5, 4, 3), dynamic_shapes=shapes)
-    assert "past_key_values.0.encoder.key" in names(program.model.graph.inputs)
+    program = dispatch.export(model, arguments(2, 5, 0 if is_new else 4, 3), dynamic_shapes=shapes)
+    inputs = names(program.model.graph.inputs)
+    assert ("past_key_values.0.encoder.key" in inputs) != is_new
     args = arguments(3, 7, 2, 1)
-    actual = load(program)(*comparison.flatten(args))
-    assert comparison.difference(actual, comparison.flatten(Step()(*copy.deepcopy(args)))) is None
+    actual = load(program)(*comparison.flatten(args)[: len(inputs)])
+    assert comparison.difference(actual, comparison.flatten(model(*args))) is None
 
 
 def test_a_static_cache_is_refused_with_a_way_out():

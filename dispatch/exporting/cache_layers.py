@@ -86,9 +86,12 @@ def as_growing(cache: Any) -> Any:
     return cache
 
 
-def emptied(cache: Any) -> Any:
-    """Return a copy that has seen no position, and yet knows its other sizes."""
+def emptied(cache: Any, new: Any) -> Any:
+    """Return a copy that has seen no position, like `new`, and yet knows its other sizes."""
     cache = as_growing(cache)
+    if _base(cache, "EncoderDecoderCache"):
+        # Before the first step nobody has the encoder's keys, so every step must compute them.
+        cache.cross_attention_cache, cache.is_updated = new.cross_attention_cache, new.is_updated
     own_part = next(iter(_parts(cache).values()))
     for layer in filter(_holds_keys, own_part.layers):
         layer.keys, layer.values = layer.keys[:, :, :0].clone(), layer.values[:, :, :0].clone()

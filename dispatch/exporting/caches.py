@@ -138,7 +138,7 @@ def _with_sizes_known(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.func.functional_call(model, buffers, *pytree.tree_unflatten(copies, structure))
     known = [
-        cache_layers.emptied(after) if cache_layers.is_unused(before) else before
+        cache_layers.emptied(after, before) if cache_layers.is_unused(before) else before
         for before, after in zip(given, used, strict=True)
     ]
     return pytree.tree_unflatten(known, structure)
