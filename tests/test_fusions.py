@@ -192,6 +192,30 @@ def test_half_precision_attention_does_not_overflow():
     export_right(lambda x: functional.scaled_dot_product_attention(x, x, x), x)
 
 
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_a_mask_that_hides_nothing_is_dropped(setting):
+    def attend(x):
+        mask = (torch.arange(x.shape[2])[:, None] >= 0).expand(x.shape[0], 1, -1, x.shape[2])
+        return functional.scaled_dot_product_attention(x, x, x, mask)
+
+    shapes = ({0: FREE, 2: FREE},)
+    program = export_right(attend, normal(2, 4, 3, 8), dynamic_shapes=shapes, **SETTINGS[setting])
+    assert "Range" not in op_types(program)
+
+
+@pytest.mark.parametrize(("columns", "middle"), [(176, 0.5), (320, 0.0)])
+def test_four_bit_weights_stay_packed(columns, middle):
+    levels = (normal(columns, 448) * 1000).int() % 16
+    packed = torch.ops.aten._convert_weight_to_int4pack_for_cpu(levels, 1)
+    groups = normal(14, columns, 2) * torch.tensor([0.01, middle])
+    product = lambda x: torch.ops.aten._weight_int4pack_mm_for_cpu(x, packed, 32, groups)  # noqa: E731
+    options = {"dynamic_shapes": ({0: FREE},), "contrib": True}
+    program = export_right(product, normal(3, 448), tolerance=1e-4, **options)
+    assert "MatMulNBits" in op_types(program)
+    for rows in (0, 1, 9):
+        assert difference(program, product, (normal(rows, 448),), 1e-4) is None
+
+
 def language_model(implementation="sdpa"):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 99}

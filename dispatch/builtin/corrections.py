@@ -17,9 +17,6 @@ SUPERSEDED_IN_TORCH = frozenset(
     {"aten::add.Tensor", "aten::add.Scalar", "_operator::add", "aten::abs", "_operator::abs"}
 )
 
-# Where the opset has one node for a whole operator, it outranks this package's expansion.
-PREFERRED = frozenset({"aten_scaled_dot_product_attention_23"})
-
 # Functions that serve more dtypes than the annotation of their first parameter admits.
 MORE_DTYPES: dict[str, frozenset[torch.dtype]] = {
     **dict.fromkeys(

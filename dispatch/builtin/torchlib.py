@@ -46,9 +46,7 @@ def plain() -> Overloads:
     table: dict[str, tuple[Overload, ...]] = collections.defaultdict(tuple)
     for name, function, is_complex, since in _functions():
         correct = corrections.for_function(function.__name__)
-        order = -len(table[name])
-        is_preferred = function.__name__ in corrections.PREFERRED
-        precedence = Precedence.SUPPLEMENT if is_preferred else Precedence.TORCHLIB
+        precedence, order = Precedence.TORCHLIB, -len(table[name])
         table[name] += (
             Overload(name, function, False, precedence, order, since, is_complex, correct=correct),
         )

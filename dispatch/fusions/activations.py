@@ -30,7 +30,7 @@ def fuse_gelu(site: Site, curve: ir.Node) -> bool:
         return False
     is_exact = curve.op_type == "Erf"
     new, own = Replacement(site, last), "Gelu" if is_exact else "FastGelu"
-    if site.editor.opset >= 20:
+    if site.judge.opset >= 20:
         results = new.kernel("Gelu", [x], [shape_of(x)], approximate="none" if is_exact else "tanh")
     elif site.has_contrib(own):
         results = new.kernel(own, [x], [shape_of(x)], MICROSOFT)

@@ -1,13 +1,12 @@
 """Writes attention with the best kernel that the target has."""
 
-import numpy as np
 import onnx_ir as ir
 
-from dispatch.fusions import attention_layer, contrib_attention
+from dispatch.fusions import attention_layer, contrib_attention, masks
 from dispatch.fusions.attention_layer import Layer, without_repeats
-from dispatch.fusions.neighbours import permutation
+from dispatch.fusions.neighbours import other_operand, permutation
 from dispatch.fusions.replacement import Replacement, Site, shape_of
-from dispatch.optimising.reading import constant, is_used, made_by, operand
+from dispatch.optimising.reading import is_used, operand, optional
 
 _SPLIT_HEADS = [0, 2, 1, 3]
 
@@ -17,11 +16,23 @@ def fuse_spelled_out(site: Site, softmax: ir.Node) -> bool:
     layer = attention_layer.read(softmax)
     if layer is None:
         return False
+    if layer.bias is not None and masks.is_zero(layer.bias):
+        _drop_mask(site, softmax, layer.bias, layer)
+        fuse_spelled_out(site, softmax)
+        return True
     return (
         contrib_attention.write(site, layer)
         or _as_attention(site, layer)
         or _without_repeated_heads(site, layer)
     )
+
+
+def _drop_mask(site: Site, softmax: ir.Node, bias: ir.Value, layer: Layer) -> None:
+    total = operand(softmax, 0).producer()
+    assert total is not None
+    site.editor.replace(total, other_operand(total, bias))
+    if layer.sight is not None and masks.blinds_none(layer.sight):
+        site.editor.replace(layer.last, other_operand(layer.last, layer.sight), must=True)
 
 
 def absorb_layout(site: Site, node: ir.Node) -> bool:
@@ -32,10 +43,12 @@ def absorb_layout(site: Site, node: ir.Node) -> bool:
     if not all(map(_has_fixed_heads, (query, key, value))):
         return False
     operands = query, *without_repeats(key, value)
-    if operands[1] is key and not _are_split(*operands):
+    given = optional(node, 3)
+    mask = None if given is None or masks.allows_all(given) else given
+    if operands[1] is key and mask is given and not _are_split(query, operands[2]):
         return False
     new = Replacement(site, node)
-    return new.commit(_attend(new, operands, *node.inputs[3:], **node.attributes))
+    return new.commit(_attend(new, operands, mask, **node.attributes))
 
 
 def _has_fixed_heads(value: ir.Value) -> bool:
@@ -66,23 +79,13 @@ def _attend(
 
 def _as_attention(site: Site, layer: Layer) -> bool:
     """Where Softmax gives NaN for a row of minus infinity, Attention gives zeros."""
-    if site.editor.opset < 23 or (layer.bias is not None and not _is_finite(layer.bias)):
+    if site.judge.opset < 23 or (layer.bias is not None and not masks.is_finite(layer.bias)):
         return False
     new = Replacement(site, layer.last)
     key, value = layer.keys_and_values(new)
     mask = None if layer.bias is None else new.per_query_and_key(layer.bias, layer.query, value)
     result = _attend(new, (layer.query, key, value), mask, scale=layer.scale)
     return new.commit(result if layer.sight is None else new.node("Mul", result, layer.sight))
-
-
-def _is_finite(value: ir.Value) -> bool:
-    """Say whether each element of a tensor is taken from a finite constant."""
-    if (array := constant(value)) is not None:
-        return bool(np.isfinite(array).all())
-    if choice := made_by(value, "Where"):
-        return _is_finite(operand(choice, 1)) and _is_finite(operand(choice, 2))
-    view = made_by(value, "Expand", "Reshape", "Slice", "Unsqueeze")
-    return view is not None and _is_finite(operand(view, 0))
 
 
 def _without_repeated_heads(site: Site, layer: Layer) -> bool:

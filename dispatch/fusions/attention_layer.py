@@ -79,7 +79,7 @@ def read(softmax: ir.Node) -> Layer | None:
         if _is_known_to_fit(other, (batch, 1, length, 1), factor):
             sight, last = other, factor
     # A bias could broadcast the scores to more rows than there are queries.
-    if not are_same(shape_of(last.outputs[0])[:3], (batch, heads, length)):
+    if not are_same(shape_of(last.outputs[0])[:-1], (batch, heads, length)):
         return None
     return Layer(query, key, value, scale, bias, sight, last)
 

@@ -4,21 +4,21 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from dispatch.fusions import activations, attention, normalisation, rotation
+from dispatch.fusions import activations, attention, normalisation, quantised_products, rotation
 from dispatch.fusions.replacement import Site
 from dispatch.optimising import reading
-from dispatch.optimising.editing import Editor
 from dispatch.targets.judge import Judge
 
 # Before this, Softmax and Squeeze differ, and a computed shape cannot hold a size of 0.
 _OLDEST_OPSET = 14
-# Each starts from a rare operator, so that a graph without such layers is only skimmed.
+# Each starts from one operator of its layer, so that the rest of a graph is only skimmed.
 _FUSIONS: dict[str, Callable[[Site, ir.Node], bool]] = {
     "Sqrt": normalisation.fuse_spelled_out,
     "RMSNormalization": normalisation.fuse_skip,
     "Erf": activations.fuse_gelu,
     "Tanh": activations.fuse_gelu,
     "Neg": rotation.fuse,
+    "Sub": quantised_products.fuse,
     "Softmax": attention.fuse_spelled_out,
     "Attention": attention.absorb_layout,
 }
@@ -32,17 +32,10 @@ def fuse(model: ir.Model, judge: Judge, contrib: bool) -> bool:
     """
     if judge.opset < _OLDEST_OPSET:
         return False
-    hearts = [
-        node
-        for node in model.graph
-        if node.op_type in _FUSIONS
-        and reading.made_by(node.outputs[0], node.op_type)
-        and node.outputs[0].dtype is ir.DataType.FLOAT
-    ]
-    if not hearts:
-        return False
-    site, is_changed = Site(Editor(model, judge.is_legal), judge, contrib), False
-    for node in hearts:
-        if node.graph is not None:
-            is_changed |= _FUSIONS[node.op_type](site, node)
+    site, is_changed = Site(model, judge, contrib), False
+    for node in [node for node in model.graph if node.op_type in _FUSIONS]:
+        result = node.outputs[0]
+        if node.graph is not None and result.dtype is ir.DataType.FLOAT:
+            if reading.made_by(result, node.op_type):
+                is_changed |= _FUSIONS[node.op_type](site, node)
     return is_changed

@@ -99,7 +99,7 @@ def _weight(new: Replacement, layer: _Scaling) -> ir.Value:
 def _as_layer_normalisation(site: Site, layer: _Scaling) -> bool:
     """The variance is the mean square of what is left when the mean is taken away."""
     centring = made_by(layer.source, "Sub")
-    if site.editor.opset < 17 or centring is None:
+    if site.judge.opset < 17 or centring is None:
         return False
     x = operand(centring, 0)
     if _averaged(centring.inputs[1]) is not x:
@@ -112,7 +112,7 @@ def _as_layer_normalisation(site: Site, layer: _Scaling) -> bool:
 
 
 def _as_rms_normalisation(site: Site, layer: _Scaling) -> bool:
-    if site.editor.opset < 23:
+    if site.judge.opset < 23:
         return False
     new, shape = Replacement(site, layer.last), shape_of(layer.source)
     inputs = [layer.source, _weight(new, layer)]

@@ -1,11 +1,13 @@
 """Drafts the nodes that replace a layer, and puts them in if the target is better off."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from dispatch.graph.values import Value
 from dispatch.optimising import pruning, sizes
@@ -21,9 +23,14 @@ MICROSOFT = "com.microsoft"
 class Site:
     """The model that is being fused, and what its target offers."""
 
-    editor: Editor
+    model: ir.Model
     judge: Judge
     contrib: bool
+
+    @functools.cached_property
+    def editor(self) -> Editor:
+        """The model's editor, which is made only once a layer has been found."""
+        return Editor(self.model, self.judge.is_legal)
 
     def has_contrib(self, op_type: str) -> bool:
         """Say whether the user allows one of ONNX Runtime's own operators, and it has a kernel.
@@ -92,6 +99,10 @@ class Replacement:
     def constant(self, numbers: Any, dtype: Any = np.float32) -> ir.Value:
         """Return a constant."""
         return self._editor.constant(np.array(numbers, dtype))
+
+    def weight(self, array: NDArray[Any]) -> ir.Value:
+        """Return a new weight."""
+        return self._editor.initializer(ir.Tensor(np.ascontiguousarray(array)), is_weight=True)
 
     def size(self, value: ir.Value, axis: int) -> ir.Value:
         """Return one size of a tensor, as a vector of one element."""

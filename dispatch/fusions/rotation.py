@@ -24,7 +24,7 @@ from dispatch.optimising.reading import (
 
 def fuse(site: Site, negation: ir.Node) -> bool:
     """Start from the Neg."""
-    is_standard = site.editor.opset >= 23
+    is_standard = site.judge.opset >= 23
     if not is_standard and not site.has_contrib("RotaryEmbedding"):
         return False
     if (found := _read(negation)) is None:
