@@ -40,7 +40,7 @@ def _cov(
     centred = rows - (rows * weights).sum(1, keepdim=True) / total
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
     matrix = centred @ (centred * weights).mT.conj() / (total - lost).clamp_min(0)
-    return matrix.reshape(()) if rows.shape[0] == 1 else matrix
+    return _squeezing(torch.squeeze)(matrix)
 
 
 def _corrcoef(input: Tensor) -> Tensor:

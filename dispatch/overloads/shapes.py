@@ -1,6 +1,6 @@
 """Operators that only move elements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,6 @@ from dispatch.overloads.types import AnyTensor, AnyValue, Number, Size
 from dispatch.overloads.vocabulary import (
     Tensor,
     Value,
-    aten,
     count_of,
     in_the_example,
     is_static,
@@ -88,16 +87,15 @@ def split_with_sizes(self: AnyValue, split_sizes: Sequence[Size], dim: int = 0) 
 
 
 @register(["aten::split.Tensor", "aten::unsafe_split.Tensor"])
-@Decomposition
-def split(self: AnyTensor, split_size: int, dim: int = 0) -> Any:
+def split(self: AnyValue, split_size: Size, dim: int = 0) -> Callable[[int], Any]:
     """torchlib makes an ONNX sequence, although capture has fixed the number of pieces."""
-    length, step = in_the_example(self.shape[dim]), in_the_example(split_size)
-    if length is None or step is None:
-        whole = len(aten.split.Tensor(self, split_size, dim)) - 1
-    else:
-        whole = max(length - 1, 0) // max(step, 1)
-    sizes = [*[split_size] * whole, self.shape[dim] - split_size * whole]
-    return aten.split_with_sizes(self, sizes, dim)
+
+    def pieces(count: int) -> Any:
+        length = self.shape[dim] if is_static(self.shape[dim]) else op.Squeeze(size_of(self, dim))
+        last = length - split_size * (count - 1)
+        return split_with_sizes(self, [*[split_size] * (count - 1), last], dim)
+
+    return pieces
 
 
 @register("aten::unbind.int")

@@ -93,6 +93,9 @@ def conform(
         if isinstance(returned, Sequence) and len(returned) == 1:
             (returned,) = returned
         return one(returned, expected), casts
+    if callable(returned):
+        # The arguments of a split do not say into how many pieces, where its sizes are dynamic.
+        returned = returned(len(expected))
     positions = range(len(expected)) if used is None else sorted(used)
     if isinstance(returned, ir.Value) and type(returned.type) is ir.SequenceType:
         indices = [

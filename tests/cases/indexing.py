@@ -84,7 +84,10 @@ CASES = joined(
             (lambda x: x.roll((-7, x.shape[0]), (0, 1)).roll(5), x, DYNAMIC),
         ],
         "aten::repeat_interleave.self_int": [(lambda x: x.repeat_interleave(2, -2), x, DYNAMIC)],
-        "aten::split.Tensor": [(lambda x: x.chunk(2, 0), x, DYNAMIC)],
+        "aten::split.Tensor": [
+            (lambda x: x.chunk(2, 0), x, DYNAMIC),
+            (lambda x: x.chunk(4, 1), x, DYNAMIC),
+        ],
         "aten::pad": [
             (lambda x: functional.pad(x, (-6, 3), "reflect"), cube[0]),
             (lambda x: functional.pad(x, (-2, 3, 1, 0), "circular"), cube[0]),

@@ -158,9 +158,10 @@ def _from_place(expression: Any, place: Any) -> Condition:
 
 def of_squeezes(program: ExportedProgram) -> list[Condition]:
     """`squeeze` keeps a dynamic axis without asking, although eager drops one of size 1."""
+    aten = torch.ops.aten
     found = []
     for node in program.graph.nodes:
-        if getattr(node.target, "overloadpacket", None) is torch.ops.aten.squeeze:
+        if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_copy):
             shape = example_of(node.args[0]).shape  # type: ignore[arg-type]
             chosen: Any = node.args[1] if len(node.args) > 1 else range(len(shape))
             for index in ([chosen] if isinstance(chosen, int) else chosen) if shape else ():
