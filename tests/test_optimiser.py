@@ -341,6 +341,8 @@ NORMALISED = """<float p={3}, float e={1}, int64[1] i={-1}, float[4] w={1,2,3,4}
         DOUBLES + "<double k={1e-60}> {a=Abs(x) b=Sub(a,k) y=Neg(b)}",
         X + "<float k={0}> {a=Neg(x) b=Add(k,a) y=Reciprocal(b)}",
         X + NORMALISED,
+        """(float[2,2] x, int64[1,1] v) => (float[4] y) <int64[1] k={1}, int64 f={4}>
+        {a=Mul(v,f) s=Reshape(a,k) y=Reshape(x,s)}""",
         """(float[n,4] x) => (float[?,?] y) <int64 one={1}, int64 start={-1}, int64 i={0}>
         {s=Shape(x) n=Gather(s,i) r=Range(start,n,one) y=Gather(x,r)}""",
         """(float[n,1,4] x) => (float[?,?,?] y) <int64[6] p={0,0,1,0,0,1}>

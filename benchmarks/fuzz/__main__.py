@@ -28,6 +28,7 @@ def _arguments():
     add("--workers", type=int, default=1)
     add("--option", action="append", default=[], metavar="NAME", help="a keyword to set to True")
     add("--oldest-opset", type=int, default=drawing.OLDEST_OPSET)
+    add("--more-runs", type=int, default=0, help="further inputs per model, which cost little")
     add("--retry", nargs="*", choices=VERDICTS, help="judge these again; by default the faults")
     add("--no-shrink", action="store_true")
     add("--results", type=pathlib.Path, default=pathlib.Path(__file__).parents[1] / "results")
@@ -44,7 +45,9 @@ def _read(path):
 def _work(arguments, opsets, indices, path):
     with IsolatedJudge() as judge, path.open("a") as results:
         for index in indices:
-            program = drawing.draw(arguments.seed, index, opsets, arguments.option)
+            program = drawing.draw(
+                arguments.seed, index, opsets, arguments.option, arguments.more_runs
+            )
             outcome, shrunk = judge(program), ""
             if outcome.verdict in FAULTS and not arguments.no_shrink:
                 program, smaller = shrinking.shrink(program, outcome, judge)
@@ -70,7 +73,8 @@ def main():
     arguments = _arguments()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    parts = ["fuzz", arguments.seed, f"from{arguments.oldest_opset}", *sorted(arguments.option)]
+    parts = ["fuzz", arguments.seed, f"from{arguments.oldest_opset}", f"runs{arguments.more_runs}"]
+    parts += sorted(arguments.option)
     path = arguments.results / ("-".join(map(str, parts)) + ".jsonl")
     path.parent.mkdir(parents=True, exist_ok=True)
     again = () if arguments.retry is None else arguments.retry or FAULTS

@@ -19,12 +19,12 @@ _LENGTHS = [*range(2, 13), *range(2, 7)]
 _MAX_ELEMENTS, _MAX_RANK, _TRIES = 1500, 5, 300
 
 
-def draw(seed, index, opsets, options=()):
+def draw(seed, index, opsets, options=(), more_runs=0):
     """Return program number `index` of a seed, at one of `opsets`."""
     chance = random.Random(f"{seed}-{index}")
     is_finite = "assume_finite" in options
     while True:
-        runs, axes = _inputs(chance, is_finite)
+        runs, axes = _inputs(chance, is_finite, more_runs)
         steps = _steps(chance, runs[:2], is_finite)
         if len(steps) >= 2:
             break
@@ -44,7 +44,7 @@ def draw(seed, index, opsets, options=()):
     return Program(runs, axes, steps, outputs, *settings, tuple(options))
 
 
-def _inputs(chance, is_finite):
+def _inputs(chance, is_finite, more_runs):
     """The second run has other sizes, the third has a 1 among them and the fourth a 0."""
     names = list("abcd"[: chance.choice([0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4])])
     dynamic = [name for name in names if chance.random() < 0.6] if chance.random() < 0.5 else []
@@ -54,6 +54,7 @@ def _inputs(chance, is_finite):
     example |= {name: chance.randint(2, 6) for name in dynamic}
     sizes = [example, example | {name: example[name] + chance.randint(1, 3) for name in dynamic}]
     sizes += [example | {chance.choice(dynamic): small} for small in (1, 0) if dynamic]
+    sizes += [example | {name: chance.randint(0, 9) for name in dynamic} for _ in range(more_runs)]
     layouts = [names]
     for _ in range(chance.choice([0, 0, 1, 1, 2])):
         layout = names[chance.choice([0, 0, 0, 1, 2]) :]

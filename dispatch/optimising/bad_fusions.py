@@ -137,6 +137,14 @@ def range_before_gather(gather: ir.Node, position: int) -> bool:
     return False
 
 
+@_bad_fusion("Reshape")
+def view_before_shape(reshape: ir.Node, position: int) -> bool:
+    """Views that end in a static shape become one, even if the first gives the last its shape."""
+    is_static = all(isinstance(size, int) for size in sizes_of(reshape.outputs[0]) or ())
+    views = _producers(reshape.inputs[position], "Reshape", "Squeeze", "Unsqueeze")
+    return position == 1 and is_static and bool(views)
+
+
 @_bad_fusion("MaxPool", "AveragePool")
 def padding_before_pooling(pool: ir.Node, position: int) -> bool:
     """In 1.20 the zeros become the pool's own padding, which it does not count."""

@@ -49,7 +49,9 @@ def step_round(
 def _screen(editor: Editor, node: ir.Node, position: int) -> None:
     """Hide an operand's producer behind a node that changes nothing, and that the runtime keeps."""
     value = reading.operand(node, position)
-    if (shape := reading.sizes_of(value)) is None:
+    if node.op_type == "Reshape":
+        screen = editor.draft(node, "Concat", [value], {"axis": 0}, [value])
+    elif (shape := reading.sizes_of(value)) is None:
         screen = editor.draft(node, "Max", [value, value], {}, [value])
     else:
         # Each 0 keeps a size. A Reshape copies no element, so it takes no time.
