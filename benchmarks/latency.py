@@ -11,6 +11,7 @@ from torch.onnx._internal.exporter import _dispatching, _registration
 import dispatch
 from benchmarks import models, timing
 from dispatch.exporting import functional_form
+from dispatch.exporting.options import Options
 
 aten = torch.ops.aten
 
@@ -43,10 +44,10 @@ def each(function, nodes):
 
 
 def warm(name):
-    """Return microseconds per node: ours, torch's, and the floor."""
+    """Return microseconds per node: the dispatcher that `export` calls, torch's, and the floor."""
     nodes, theirs = nodes_of(name), torch_registry()
     dispatcher, table = (
-        dispatch.Dispatcher(dispatch.Registry.from_torchlib()),
+        Options.of("onnxruntime").dispatcher,
         dict.fromkeys(map(floor_key, nodes)),
     )
     assert all(

@@ -61,12 +61,12 @@ def measures():
         )
 
     ours, theirs = exports.small()
-    yield "Repeated small export / torch's", ours / theirs, 0.7, f"{ours:.2f} s, {theirs:.2f}"
+    yield "Repeated small export / torch's", ours / theirs, 0.45, f"{ours:.2f} s, {theirs:.2f}"
     ours, theirs = in_turns("large", "ours", "torch")
     yield (
         "Large export / torch's, time",
         ours[0] / theirs[0],
-        1.0,
+        0.5,
         f"{ours[0]:.1f} s, {theirs[0]:.1f}; {ours[2]:,} nodes",
     )
     yield (

@@ -35,6 +35,8 @@ from dispatch.torch_internals import get_proxy_mode, pytree
 Model = torch.nn.Module | ExportedProgram | Callable[..., Any]
 
 _NOTES = 5
+# The frame of the function that torch makes from text, to give the model a flat signature.
+_TORCHS_WRAPPER = ("<string>", 1, "<lambda>")
 # What torch says to its own developers.
 _CHATTER = r"Caused by: \(|For (more|extended|C\+\+) |If you suspect|consider using"
 _ADVERTISEMENT = "The error above occurred when calling torch.export.export."
@@ -172,7 +174,7 @@ def _frames_of_model(stack: traceback.StackSummary) -> traceback.StackSummary:
         [
             frame
             for frame in stack[start:]
-            if locations.is_users_file(frame.filename)
+            if (locations.is_users_file(frame.filename) and frame[:3] != _TORCHS_WRAPPER)
             or (frame.name == "forward" and frame.filename != __file__)
         ]
     )

@@ -56,6 +56,11 @@ def polish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
     _name_inner_values(model.graph)
     common.NameFixPass()(model)
     _declare_versions(model)
+    newest = getattr(options.judge.target, "max_ir_version", None)
+    if newest is not None and model.ir_version > newest:
+        headline = f"the model needs IR version {model.ir_version}, and the target loads {newest}"
+        help = "use a lower opset, or none of the narrow dtypes that came with that version"
+        found.append(Diagnostic(rules.ILLEGAL_FOR_TARGET, headline, help=help))
     return list(dict.fromkeys(found))
 
 
