@@ -70,7 +70,8 @@ def _export(arguments: argparse.Namespace, destination: Output) -> Report:
         files.check_destination(weights, inputs)
     if arguments.report and files.check_destination(arguments.report) in (written, weights):
         raise ValueError("--report and --output name the same file")
-    keywords = _keywords(arguments) | {"external_data": not arguments.no_external_data}
+    keywords = _keywords(arguments)
+    keywords["external_data"] = not arguments.no_external_data
     model, args, options = loading.model(arguments.model)
     try:
         for _ in destination.tracked([model], "Exporting"):

@@ -64,7 +64,7 @@ class Surveyor:
         kwargs = {name: "cpu" if name == "device" else value for name, value in kwargs.items()}
         args, kwargs = self.fakes((list(args), kwargs))
         match = self._prover.dispatcher.resolve(operator.overload, *args, **kwargs)
-        with self._mode, self._mode.shape_env.ignore_fresh_unbacked_symbols():  # type: ignore[union-attr]
+        with self._mode, self._mode.shape_env.ignore_fresh_unbacked_symbols():
             expected = operator.overload(*args, **kwargs)
         examples = operator.arrange(args, kwargs)
         operands = pytree.tree_map_only(torch.Tensor, results.stand_in, examples)

@@ -47,7 +47,8 @@ def _axes_by_leaf(source: Source) -> list[Any]:
     signature = inspect.signature(source.model.forward)
     given = signature.bind(*source.args, **source.kwargs).arguments
     by_name = shapes if isinstance(shapes, dict) else dict(zip(given, shapes, strict=False))
-    positional, named = [], {}
+    positional: list[Any] = []
+    named = {}
     for name, value in given.items():
         if name in source.kwargs:
             named[name] = [*_paired(value, by_name.get(name))]

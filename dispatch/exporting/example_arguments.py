@@ -45,7 +45,8 @@ def spell_out_collected_shapes(source: Source) -> None:
     """Ask torch's two collections of sizes for the plain `dynamic_shapes` that they stand for."""
     shapes = source.dynamic_shapes
     if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
-        source.dynamic_shapes = shapes.dynamic_shapes(source.model, source.args, source.kwargs)
+        collection: Any = shapes
+        source.dynamic_shapes = collection.dynamic_shapes(source.model, source.args, source.kwargs)
 
 
 def declare_starred_keywords(source: Source) -> None:

@@ -55,10 +55,7 @@ def _where_sizes_vary(original: Callable[..., Any], substitute: Callable[..., An
 
 
 SUBSTITUTES = {
-    original: _where_sizes_vary(original, substitute)
-    for original, substitute in [
-        (linalg.matrix_norm, _matrix_norm),
-        (linalg.norm, _norm),
-        (linalg.cond, _condition_number),
-    ]
+    linalg.matrix_norm: _where_sizes_vary(linalg.matrix_norm, _matrix_norm),
+    linalg.norm: _where_sizes_vary(linalg.norm, _norm),
+    linalg.cond: _where_sizes_vary(linalg.cond, _condition_number),
 }

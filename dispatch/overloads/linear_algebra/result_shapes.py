@@ -36,7 +36,8 @@ def _packed_qr_shapes(self: Tensor) -> tuple[Tensor, Tensor]:
     return packed, self.new_empty((*batch, torch.sym_min(rows, columns)))
 
 
-for _name, _shapes in {"linalg_lstsq": _least_squares_shapes, "geqrf": _packed_qr_shapes}.items():
-    # torch refuses a registration if it has shapes of its own by now, and then those serve.
-    with contextlib.suppress(RuntimeError):
-        torch.library.register_fake(f"aten::{_name}", _shapes)
+# torch refuses a registration if it has shapes of its own by now, and then those serve.
+with contextlib.suppress(RuntimeError):
+    torch.library.register_fake("aten::linalg_lstsq", _least_squares_shapes)
+with contextlib.suppress(RuntimeError):
+    torch.library.register_fake("aten::geqrf", _packed_qr_shapes)
