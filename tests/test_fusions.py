@@ -187,6 +187,11 @@ def test_a_softmax_of_minus_infinity_stays_nan(options):
     export_right(attend, normal(2, 2, 3, 8), keeps(2, 1, 3, 3).float().log(), **options)
 
 
+def test_attention_to_no_keys_gives_zeros():
+    attend = lambda x, y: functional.scaled_dot_product_attention(x, y, y)  # noqa: E731
+    export_right(attend, normal(1, 2, 3, 8), normal(1, 2, 0, 8), opset_version=23)
+
+
 def test_half_precision_attention_does_not_overflow():
     x = normal(1, 2, 3, 8).half() * 300
     export_right(lambda x: functional.scaled_dot_product_attention(x, x, x), x)

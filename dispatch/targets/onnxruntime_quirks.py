@@ -91,6 +91,12 @@ QUIRKS = [
         "ONNX Runtime's {node} subtracts from 1, and so has no digits left in the lower tail",
         dtypes=["float64"],
     ),
+    Quirk(
+        "Attention",
+        Effect.FAILS,
+        "ONNX Runtime cannot run {node} on an empty tensor",
+        when=lambda node: any(0 in (shape or ()) for shape in node.shapes[:3]),
+    ),
     Quirk("LSTM GRU", Effect.FAILS, "ONNX Runtime cannot run {node}", dtypes=["float64"]),
     Quirk(
         "Resize",
