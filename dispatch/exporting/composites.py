@@ -76,10 +76,12 @@ def _gaussian_nll_loss(
     if not isinstance(var, Tensor):
         var = torch.full_like(input, var)
     var = (var if var.ndim == input.ndim else var.unsqueeze(-1)).clamp_min(eps)
-    losses = (var.log() + (input - target) ** 2 / var) / 2
+    losses: Tensor = (var.log() + (input - target) ** 2 / var) / 2
     if full:
         losses = losses + math.log(2 * math.pi) / 2
-    return {"none": losses.clone, "mean": losses.mean, "sum": losses.sum}[reduction]()
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.mean()
 
 
 def _ctc_loss(
@@ -112,12 +114,10 @@ def _histogram(
 ) -> Any:
     options = {"weight": weight, "density": density}
     if isinstance(bins, Tensor):
-        return torch.return_types.histogram(  # type: ignore[attr-defined]
+        return torch.return_types.histogram(
             histograms.histogram_between_edges(input, bins, **options)
         )
-    return torch.return_types.histogram(  # type: ignore[attr-defined]
-        histograms.histogram(input, bins, range=range, **options)
-    )
+    return torch.return_types.histogram(histograms.histogram(input, bins, range=range, **options))
 
 
 def _histogramdd(
@@ -127,8 +127,7 @@ def _histogramdd(
     if not isinstance(edges[0], Tensor):
         edges = histograms.edges_of_grid(input, edges, range=range)
     counts = histograms.histogram_between_planes(input, edges, weight=weight, density=density)
-    edges = tuple(edge.clone() for edge in edges)  # type: ignore[assignment]
-    return torch.return_types.histogramdd((counts, edges))  # type: ignore[attr-defined]
+    return torch.return_types.histogramdd((counts, tuple(edge.clone() for edge in edges)))
 
 
 def _squeezing(squeeze: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -262,6 +262,6 @@ def complex_quotient(self: RealTensor, other: Any) -> Tensor:
 
 @register("aten::reciprocal", complex=True)
 @Decomposition
-def complex_reciprocal(self: FloatTensor) -> Tensor:
+def complex_reciprocal(self: FloatTensor) -> Any:
     """torchlib has no complex reciprocal."""
     return complex_quotient(1, self)

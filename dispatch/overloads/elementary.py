@@ -187,7 +187,7 @@ def logit(self: Float, eps: float | None = None) -> Value:
 @register("aten::signbit")
 def signbit(self: Float) -> Value:
     """torchlib compares with zero, which misses -0.0."""
-    return op.Div(1, self) < 0 if is_finite() else has_sign_bit(self)
+    return op.Reciprocal(self) < 0 if is_finite() else has_sign_bit(self)
 
 
 @register(["aten::copysign.Tensor", "aten::copysign.Scalar"])

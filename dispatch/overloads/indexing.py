@@ -78,7 +78,7 @@ def index_put_with_masks(
     """torchlib takes a mask only alone, and only with values that broadcast to the tensor."""
     if len(indices) > 1 or len(values.shape) or accumulate:
         return core.aten_index_put(self, _as_positions(indices), values, accumulate)
-    (mask,) = indices
+    mask: Value = indices[0]
     trailing = range(len(mask.shape), len(self.shape))
     return op.Where(op.Unsqueeze(mask, list(trailing)) if trailing else mask, values, self)
 
@@ -222,7 +222,8 @@ def index_reduce(
 def _written_through(x: Tensor, src: Tensor, view: Any) -> Tensor:
     """Write through a view, by taking the same view of the elements' numbers."""
     numbers = torch.arange(math.prod(x.shape), device=x.device).reshape(x.shape)
-    return put(x, view(numbers), src, False)
+    written: Tensor = put(x, view(numbers), src, False)
+    return written
 
 
 @register("aten::diagonal_scatter")

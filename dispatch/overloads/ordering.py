@@ -80,14 +80,14 @@ def nanmedian(self: RealTensor, dim: int, keepdim: bool) -> list[Tensor]:
 
 @register("aten::median")
 @Decomposition
-def median_of_all(self: RealTensor) -> Tensor:
+def median_of_all(self: RealTensor) -> Any:
     """torchlib has no function. It is the median of the flattened tensor."""
     return median(self.reshape(-1), 0, False)[0]
 
 
 @register("aten::nanmedian")
 @Decomposition
-def nanmedian_of_all(self: RealTensor) -> Tensor:
+def nanmedian_of_all(self: RealTensor) -> Any:
     """torchlib has no function. It is `nanmedian` of the flattened tensor."""
     return nanmedian(self.reshape(-1), 0, False)[0]
 

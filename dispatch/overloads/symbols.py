@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import torch
-
 from dispatch.overloads import elementary
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float, Real
@@ -18,17 +16,17 @@ _ROUNDINGS = {
     math.trunc: op.Identity,
 }
 _FUNCTIONS = {
-    torch._sym_sqrt: op.Sqrt,
-    torch._sym_sin: op.Sin,
-    torch._sym_cos: op.Cos,
-    torch._sym_tanh: op.Tanh,
-    torch._sym_log2: lambda x: op.Log(x) / math.log(2),
-    torch._sym_tan: elementary.tan,
-    torch._sym_sinh: elementary.sinh,
-    torch._sym_cosh: elementary.cosh,
-    torch._sym_asin: elementary.asin,
-    torch._sym_acos: elementary.acos,
-    torch._sym_atan: elementary.atan,
+    "_sym_sqrt": op.Sqrt,
+    "_sym_sin": op.Sin,
+    "_sym_cos": op.Cos,
+    "_sym_tanh": op.Tanh,
+    "_sym_log2": lambda x: op.Log(x) / math.log(2),
+    "_sym_tan": elementary.tan,
+    "_sym_sinh": elementary.sinh,
+    "_sym_cosh": elementary.cosh,
+    "_sym_asin": elementary.asin,
+    "_sym_acos": elementary.acos,
+    "_sym_atan": elementary.atan,
 }
 
 
@@ -73,10 +71,10 @@ def to_integer(a: Real, *, aten_operator: Any) -> Value:
     return op.Cast(_ROUNDINGS[aten_operator](to_float(a)), to=INT64)
 
 
-@register(list(_FUNCTIONS))
+@register([f"torch::{name}" for name in _FUNCTIONS])
 def function_of_number(a: Real, *, aten_operator: Any) -> Value:
     """torch has no functions for these, which Python computes in float64."""
-    return _FUNCTIONS[aten_operator](to_float(a))
+    return _FUNCTIONS[aten_operator.__name__](to_float(a))
 
 
 @register("higher_order::with_effects", when=lambda token, effect, *_, **__: effect is _ERROR_CHECK)

@@ -47,7 +47,7 @@ def is_infinite(x: Value) -> Value:
 
 def has_sign_bit(x: Value) -> Value:
     """Tell -0.0 from 0.0, which only a division can. ONNX cannot read the sign of a NaN."""
-    return x + op.Div(1, x) < 0
+    return x + op.Reciprocal(x) < 0
 
 
 def with_sign_of(magnitude: Value, x: Value) -> Value:
@@ -98,4 +98,7 @@ def count_of(x: Value, dims: Iterable[int]) -> Value:
 
 def by_torch(operator: Any, *args: Any, **kwargs: Any) -> Any:
     """Call torch's own decomposition of an operator, from a decomposition of ours."""
-    return decomposition_of(operator)(*args, **kwargs)
+    decomposition = decomposition_of(operator)
+    if decomposition is None:
+        raise NotImplementedError("this release of torch has no decomposition for it")
+    return decomposition(*args, **kwargs)
