@@ -18,6 +18,8 @@ _FRAME = re.compile(r'File "([^\n]+)", line (\d+)[^\n]*(?:\n {4}([^\n]*))?')
 _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__))
 )
+# Where the model is one of torch's layers, its line is the best that there is.
+_LAYERS = os.path.dirname(torch.nn.__file__) + os.sep
 
 
 def is_users_file(path: str) -> bool:
@@ -69,7 +71,8 @@ class LazyLocation(NamedTuple):
             written = target.replace(".", "::", 1).removesuffix(".default")
         fields = {"node": self.node, "module": module, "written_operator": written}
         frames = _FRAME.findall(self.stack_trace or "")
-        users = [frame for frame in frames if is_users_file(frame[0])] or frames
+        users = [frame for frame in frames if is_users_file(frame[0])]
+        users = users or [frame for frame in frames if frame[0].startswith(_LAYERS)]
         if not users:
             return Location(self.node, module, written_operator=written)
         file, line, source = users[-1]
