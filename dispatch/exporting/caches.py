@@ -7,7 +7,6 @@ dict. Its keys become the names in the file: `past_key_values.0.key` in, and `pr
 import copy
 import inspect
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from torch import Tensor
 from torch.export import Dim
 from torch.export.graph_signature import ConstantArgument, InputKind
 
-from dispatch.exporting import cache_layers
+from dispatch.exporting import cache_layers, cache_lengths
 from dispatch.exporting.cache_layers import BATCH, LENGTH, is_cache
 from dispatch.torch_internals import pytree
 
@@ -31,7 +30,6 @@ def with_tensor_arguments(
     if not any(map(is_cache, pytree.tree_leaves((args, kwargs), is_cache))):
         return model, args, kwargs, shapes
     templates: dict[str | None, Any] = {}
-
     failure: Exception | None = None
     try:
         args, kwargs = _with_sizes_known(model, args, kwargs)
@@ -49,30 +47,35 @@ def with_tensor_arguments(
         prefix = _prefix_of(item)
         return cache_layers.rebuilt(templates[prefix], prefix, item) if prefix else item
 
+    args, kwargs = pytree.tree_map(flatten, (args, kwargs), is_leaf=is_cache)
+    signature = _signature(model, args, kwargs)
+    example = signature.bind(*args, **kwargs).arguments
+    past = next((name for name, item in example.items() if _prefix_of(item)), None)
+    mask = cache_lengths.Mask.among(example, past) if past else None
+    if shapes:
+        shapes = _shapes(example, shapes)
+        values = (
+            cache_lengths.with_two_tokens(example, past, shapes) if past else [*example.values()]
+        )
+        args, kwargs = (
+            tuple(values[: len(args)]),
+            dict(zip(kwargs, values[len(args) :], strict=True)),
+        )
+
     def forward(*args: Any, **kwargs: Any) -> Any:
         if failure:
             raise failure
+        if mask:
+            mask.assume_whole(signature.bind(*args, **kwargs).arguments)
         args, kwargs = pytree.tree_map(rebuild, (args, kwargs), is_leaf=_prefix_of)
         return model.forward(*args, **kwargs)
 
-    signature = _signature(model, args, kwargs)
     forward.__signature__ = signature  # type: ignore[attr-defined]
     forward.__wrapped__ = model.forward  # type: ignore[attr-defined]
     # A shallow copy shares the weights, under the same names.
     twin = copy.copy(model)
     twin.forward = forward
-    args, kwargs = pytree.tree_map(flatten, (args, kwargs), is_leaf=is_cache)
-    if not shapes:
-        return twin, args, kwargs, shapes
-    call = signature.bind(*args, **kwargs)
-    shapes = _shapes(call, shapes)
-    values = _with_two_tokens(call.arguments, shapes)
-    return (
-        twin,
-        tuple(values[: len(args)]),
-        dict(zip(kwargs, values[len(args) :], strict=True)),
-        shapes,
-    )
+    return twin, args, kwargs, shapes
 
 
 def with_tensor_results(result: Any) -> Any:
@@ -153,11 +156,10 @@ def _signature(model: torch.nn.Module, args: Any, kwargs: Any) -> inspect.Signat
     return inspect.Signature([inspect.Parameter(name, kind) for name in [*names, *kwargs]])
 
 
-def _shapes(call: inspect.BoundArguments, shapes: Any) -> Any:
+def _shapes(arguments: dict[str, Any], shapes: Any) -> Any:
     """Give each tensor of a cache the axes that were given for the cache as a whole."""
     if not isinstance(shapes, dict):
-        return _spread(call.args, shapes)
-    arguments = call.arguments
+        return _spread([*arguments.values()], shapes)
     if "kwargs" in shapes.keys() - arguments.keys():
         shapes = {name: shapes[name] for name in shapes if name != "kwargs"} | shapes["kwargs"]
     growing = {BATCH: Dim.AUTO, LENGTH: "past_length"}
@@ -183,35 +185,3 @@ def _spread(value: Any, axes: Any) -> Any:
     # What an encoder gave has a length of its own.
     encoder = {**axes, LENGTH: Dim.AUTO}
     return {name: encoder if ".encoder." in name else axes for name in value}
-
-
-def _with_two_tokens(arguments: dict[str, Any], shapes: Any) -> list[Any]:
-    """Repeat the token of an example that has only one, if that length is dynamic.
-
-    Attention has a shortcut for a single token, and capture would keep it for every length.
-    """
-    values = list(arguments.values())
-    given = shapes.values() if isinstance(shapes, dict) else shapes
-    pairs = zip(values, given, strict=False) if isinstance(given, Iterable) else ()
-    lengths = {
-        position: (dim, value.shape[dim])
-        for position, (value, axes) in enumerate(pairs)
-        if isinstance(value, Tensor) and (dim := _length_axis(value, axes)) is not None
-    }
-    if all(size != 1 for _, size in lengths.values()):
-        return values
-    pasts = [next(iter(item.values())) for item in values if _prefix_of(item)]
-    growing = {1, *(past.shape[LENGTH] + 1 for past in pasts if past.ndim > LENGTH)}
-    for position, (dim, size) in lengths.items():
-        if size in growing:
-            values[position] = torch.cat(
-                [values[position], values[position].narrow(dim, -1, 1)], dim
-            )
-    return values
-
-
-def _length_axis(tensor: Tensor, axes: Any) -> int | None:
-    """Return the axis after the batch, or a vector's only one, if it is dynamic."""
-    axes = dict(enumerate(axes)) if isinstance(axes, tuple | list) else axes or {}
-    dim = min(tensor.ndim - 1, 1)
-    return None if axes.get(dim) in (None, Dim.STATIC) else dim
