@@ -1,6 +1,6 @@
 """Times exported linear algebra in ONNX Runtime beside eager, on one thread, and checks the goals.
 
-    python -m benchmarks.linear_algebra [--all]
+python -m benchmarks.linear_algebra [--all]
 """
 
 import argparse
@@ -34,14 +34,16 @@ def example(shape):
     return values if len(shape) == 1 else values @ values.mT / shape[-1] + torch.eye(shape[-1])
 
 
-def least_seconds(function, rounds=15):
-    """Processor time is little disturbed by other programs."""
-    times = []
+def least_seconds(*functions, rounds=15):
+    """Take turns, and read processor time, so that other programs disturb the ratio little."""
+    times = [[] for _ in functions]
     for _ in range(rounds):
-        start = time.thread_time()
-        function()
-        times.append(time.thread_time() - start)
-    return min(times)
+        for function, taken in zip(functions, times, strict=True):
+            function()  # This warms the caches that the other has cooled.
+            start = time.thread_time()
+            function()
+            taken.append(time.thread_time() - start)
+    return [min(taken) for taken in times]
 
 
 def export(function, args):
@@ -60,8 +62,8 @@ def measure(function, shapes):
     found = torch.from_numpy(session.run(None, feed)[0])
     torch.testing.assert_close(found, function(*args), rtol=1e-3, atol=1e-3)
     _, more_nodes = export(function, [example([2 * size for size in shape]) for shape in shapes])
-    eager = least_seconds(lambda: function(*args))
-    return eager, least_seconds(lambda: session.run(None, feed)), nodes, more_nodes
+    seconds = least_seconds(lambda: function(*args), lambda: session.run(None, feed))
+    return *seconds, nodes, more_nodes
 
 
 def main():

@@ -147,6 +147,24 @@ def test_solutions_and_inverses_have_small_residuals(dtype):
 
 
 @each_dtype
+def test_many_small_systems_have_small_residuals_and_eagers_info(dtype):
+    args = torch.randn(2, 5, 5, dtype=dtype), torch.randn(2, 5, 3, dtype=dtype)
+    sizes = ({0: "batch"}, {0: "batch"})
+
+    def both(matrix, sides):
+        return linalg.solve(matrix, sides), linalg.inv_ex(matrix).info
+
+    run = load(dispatch.export(both, args, dynamic_shapes=sizes, target="onnxruntime"))
+    for label, matrix in matrices([(40, 5, 5), (1, 5, 5), (0, 5, 5)], dtype, [regular]):
+        sides = torch.randn(*matrix.shape[:-1], 3, dtype=dtype)
+        (ours, _), eager = run(matrix, sides), linalg.solve(matrix, sides)
+        assert_within_ten_times(backward_error(matrix, sides), ours, eager, label)
+    args[0][1, :, 2] = 0
+    solution, info = run(*args)
+    assert info.tolist() == [0, 3] and solution[0].isfinite().all() and solution[1].isnan().all()
+
+
+@each_dtype
 def test_cholesky_reconstructs_and_reads_one_triangle(dtype):
     run = exported(linalg.cholesky, dtype, (2, 4, 4))
     for label, root in matrices(SQUARES, dtype, [regular]):

@@ -4,7 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from dispatch.overloads.linear_algebra import bunch_kaufman, elimination, stacks, substitution
+from dispatch.overloads.linear_algebra import (
+    bunch_kaufman,
+    elimination,
+    interleaved,
+    stacks,
+    substitution,
+)
 from dispatch.overloads.linear_algebra.factors import lu_factor_with_info
 from dispatch.overloads.linear_algebra.stacks import Batch, Matrix, Pivots
 from dispatch.overloads.registering import register
@@ -58,12 +64,16 @@ def _eliminate_and_substitute(stack: Value, sides: Value) -> tuple[Value, Value]
     return solution, elimination.first_zero_pivot(upper)
 
 
+def _solver_for(matrices: Value) -> Callable[[Value, Value], tuple[Value, Value]]:
+    return interleaved.solve if interleaved.suits(matrices) else _eliminate_and_substitute
+
+
 @register("aten::linalg_inv_ex", note=SINGULAR)
 def inverse_with_info(A: Matrix, check_errors: bool = False) -> tuple[Value, Value]:
     """Solve for the identity, as eager does."""
     batch = Batch(A)
     stack = batch.stack(A, fill=1)
-    result, info = _eliminate_and_substitute(stack, stacks.identity(stack, *stacks.sizes_of(stack)))
+    result, info = _solver_for(A)(stack, stacks.identity(stack, *stacks.sizes_of(stack)))
     if check_errors:
         result = stacks.nan_unless(op.Equal(info, 0), result)
     return batch.unstack(result, *stacks.sizes_of(A)), batch.unstack(info)
@@ -94,7 +104,7 @@ def solve(A: Matrix, B: Matrix, left: bool = True) -> Value:
 
 def _solve(matrices: Value, sides: Value, left: bool, check_errors: bool) -> Value:
     def method(stack: Value, sides: Value) -> Value:
-        result, info = _eliminate_and_substitute(stack if left else stacks.transposed(stack), sides)
+        result, info = _solver_for(matrices)(stack if left else stacks.transposed(stack), sides)
         return stacks.nan_unless(op.Equal(info, 0), result) if check_errors else result
 
     if is_vector(matrices, sides):
