@@ -53,10 +53,13 @@ def resample_bytes(
     return op.CastLike(x, self)
 
 
-def _antialiasing_weights(size: Any, count: Any, is_cubic: bool, like: Tensor) -> Tensor:
-    """Return the (size, count) matrix that resamples one axis, with the corners aligned."""
+def _antialiasing_weights(
+    size: Any, count: Any, is_cubic: bool, like: Tensor, align_corners: bool
+) -> Tensor:
+    """Return the (size, count) matrix that resamples one axis."""
     one = like.new_ones((), dtype=torch.promote_types(like.dtype, torch.float32))
     step = torch.where(one * count > 1, (one * size - 1) / (one * count - 1), 0)
+    step = step if align_corners else one * size / count
     width, device = step.clamp_min(1), like.device
     centres = step * (torch.arange(count, device=device) + 0.5)
     gap = ((torch.arange(size, device=device)[:, None] - centres + 0.5) / width).abs()
@@ -69,14 +72,26 @@ def _antialiasing_weights(size: Any, count: Any, is_cubic: bool, like: Tensor) -
 
 
 @register(_ANTIALIASED, when=lambda align_corners: align_corners)
+@register(_ANTIALIASED, fallback=True)
 @Decomposition
-def antialias_with_corners(
-    self: FloatTensor, output_size: Sequence[int], *args: Any, aten_operator: Any
+def antialias_by_products(
+    self: FloatTensor,
+    output_size: Sequence[int],
+    align_corners: bool,
+    *scales: Any,
+    aten_operator: Any,
 ) -> Tensor:
-    """With align_corners=True, Resize places its filter otherwise than eager does."""
+    """With align_corners=True, Resize places its filter otherwise than eager does.
+
+    It also serves targets whose Resize does not filter at all.
+    """
+    if not align_corners and any(scales):
+        raise NotImplementedError("it maps coordinates by the sizes, and not by given scales")
     is_cubic = "cubic" in aten_operator.name()
     for count in reversed(output_size):
-        self = (self @ _antialiasing_weights(self.shape[-1], count, is_cubic, self)).mT
+        self = (
+            self @ _antialiasing_weights(self.shape[-1], count, is_cubic, self, align_corners)
+        ).mT
     return self
 
 

@@ -12,11 +12,12 @@ import onnx_ir as ir
 import torch
 
 from dispatch.matching.overload import Decomposition
+from dispatch.overloads.precision import register_with_float32_fallback, widest
 from dispatch.overloads.randomness import source
 from dispatch.overloads.randomness.uniform import shape_of
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import AnyValue, Float, FloatTensor, Real, Scalar, Size
-from dispatch.overloads.vocabulary import DOUBLE, Tensor, Value, op
+from dispatch.overloads.vocabulary import Tensor, Value, op
 
 
 def _normal(shape: Value, dtype: ir.DataType, mean: Any = 0.0, std: Any = 1.0) -> Value:
@@ -87,11 +88,11 @@ def exponential(self: Float, lambd: float = 1.0, *, generator: Any = None) -> Fl
     return op.CastLike(source.standard_exponential(op.Shape(self), self.dtype) / lambd, self)
 
 
-@register("aten::cauchy")
+@register_with_float32_fallback("aten::cauchy")
 def cauchy(self: Float, median: float = 0.0, sigma: float = 1.0, *, generator: Any = None) -> Float:
     """The tangent of a uniform angle, in float64 for the sake of the long tails."""
     source.require_default(generator)
-    angle = (source.unit(op.Shape(self), DOUBLE) - 0.5) * math.pi
+    angle = (source.unit(op.Shape(self), widest()) - 0.5) * math.pi
     return op.CastLike(op.Sin(angle) / op.Cos(angle) * sigma + median, self)
 
 

@@ -7,11 +7,12 @@ import math
 
 import numpy as np
 
+from dispatch.overloads.precision import register_with_float32_fallback, widest
 from dispatch.overloads.registering import register
 from dispatch.overloads.special import coefficients
 from dispatch.overloads.special.series import power_series
 from dispatch.overloads.types import Float
-from dispatch.overloads.vocabulary import DOUBLE, Value, in_full_precision, is_infinite, op
+from dispatch.overloads.vocabulary import Value, in_full_precision, is_infinite, op
 
 _SERIES_END = 2
 _TERMS = 16
@@ -169,10 +170,10 @@ def spherical_bessel_j0(x: Float) -> Float:
     return op.Where(op.Equal(x, 0), 1, op.Where(is_infinite(x), 0, op.Sin(x) / x))
 
 
-@register("aten::special_airy_ai")
+@register_with_float32_fallback("aten::special_airy_ai")
 def airy_ai(x: Float) -> Float:
     """Bessel functions of order 1 / 3. In float64, since their phase grows faster than x."""
-    wide = op.Cast(x, to=DOUBLE)
+    wide = op.Cast(x, to=widest())
     root = op.Sqrt(op.Abs(wide))
     phase, cube = op.Abs(wide) * root * (2 / 3), wide * wide * wide / 9
     near = power_series(cube, _terms(-1 / 3), 1) / 3 ** (2 / 3)

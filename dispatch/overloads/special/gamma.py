@@ -4,6 +4,7 @@ import math
 
 from numpy.polynomial import Polynomial
 
+from dispatch.overloads.precision import register_with_float32_fallback, widest
 from dispatch.overloads.registering import register
 from dispatch.overloads.special import coefficients
 from dispatch.overloads.special.series import chebyshev, polynomial, power_series
@@ -136,12 +137,12 @@ def _hurwitz(power: Value, start: Value, unit: float = 1.0) -> Value:
     return op.Where(_is_pole(start), math.inf, total)
 
 
-@register(
+@register_with_float32_fallback(
     ["aten::special_zeta", "aten::special_zeta.other_scalar", "aten::special_zeta.self_scalar"]
 )
 def zeta(self: Float, other: Float) -> Float:
     """It has no built-in function. In float64, as eager computes it."""
-    power, start = op.Cast(self, to=DOUBLE), op.Cast(other, to=DOUBLE)
+    power, start = op.Cast(self, to=widest()), op.Cast(other, to=widest())
     is_complex = (start < 0) & op.Not(_is_pole(start)) & (power != op.Floor(power))
     total = op.Where((power < 1) | is_complex, math.nan, _hurwitz(power, start))
     return op.CastLike(op.Where(op.Equal(power, 1), math.inf, total), self)

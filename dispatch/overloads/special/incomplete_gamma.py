@@ -8,7 +8,7 @@ import math
 from fractions import Fraction
 
 from dispatch.overloads.elementary import expm1, log1p
-from dispatch.overloads.registering import register
+from dispatch.overloads.precision import register_with_float32_fallback, widest
 from dispatch.overloads.special.error_function import erfcx
 from dispatch.overloads.special.gamma import lgamma, lgamma_of_successor, stirling_remainder
 from dispatch.overloads.special.series import polynomial
@@ -56,7 +56,7 @@ def _sums(a: Value, x: Value, count: int) -> tuple[Value, Value, Value]:
 
     def step(done: Value, going: Value, *totals: Value) -> list[Value]:
         series, alternating, fraction = totals
-        k = count - op.Cast(done, to=DOUBLE)
+        k = count - op.Cast(done, to=widest())
         inverse = op.Reciprocal(a + k)
         return [
             going,
@@ -66,7 +66,7 @@ def _sums(a: Value, x: Value, count: int) -> tuple[Value, Value, Value]:
         ]
 
     gap = x - a
-    zeros = op.Expand(op.Cast(0, to=DOUBLE), op.Shape(gap))
+    zeros = op.Expand(op.Cast(0, to=widest()), op.Shape(gap))
     series, alternating, fraction = op.Loop(count, True, zeros, zeros, zeros, body=step)
     return series + 1, alternating, a / (gap + 1 + fraction)
 
@@ -74,7 +74,7 @@ def _sums(a: Value, x: Value, count: int) -> tuple[Value, Value, Value]:
 def _both(self: Value, other: Value) -> tuple[Value, Value]:
     """Return P and Q in float64, with as many terms as the arguments' dtype needs."""
     steps, terms = (100, 30) if self.dtype is DOUBLE else (36, 14)
-    a, x = op.Cast(self, to=DOUBLE), op.Cast(other, to=DOUBLE)
+    a, x = op.Cast(self, to=widest()), op.Cast(other, to=widest())
     is_large, distance, log_power = a >= _LARGE, _distance(a, x), a * op.Log(x)
     # x ** a exp(-x) / gamma(a + 1), whose three factors cancel when a is large.
     bell = op.Exp(-a * distance)
@@ -85,7 +85,7 @@ def _both(self: Value, other: Value) -> tuple[Value, Value]:
     is_lower = x < op.Where(is_large, a, a + 1)
     small = op.Where(weight > 0, weight * op.Where(is_lower, series, fraction), 0)
 
-    side = op.Where(is_lower, op.Cast(-1, to=DOUBLE), 1)
+    side = op.Where(is_lower, op.Cast(-1, to=widest()), 1)
     correction = stirling * _uniform_expansion(a, side * op.Sqrt(distance * 2), terms)
     central = bell * erfcx(op.Sqrt(a * distance)) / 2 + side * correction
     small = op.Where(is_large & (distance < 0.5), central, small)
@@ -102,13 +102,13 @@ def _both(self: Value, other: Value) -> tuple[Value, Value]:
     return op.Where(is_defined, lower, math.nan), op.Where(is_defined, upper, math.nan)
 
 
-@register("aten::igamma")
+@register_with_float32_fallback("aten::igamma")
 def igamma(self: Float, other: Float) -> Float:
     """It has no built-in function."""
     return op.CastLike(_both(self, other)[0], self)
 
 
-@register("aten::igammac")
+@register_with_float32_fallback("aten::igammac")
 def igammac(self: Float, other: Float) -> Float:
     """It has no built-in function."""
     return op.CastLike(_both(self, other)[1], self)

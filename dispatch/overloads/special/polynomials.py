@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from dispatch.overloads.elementary import acos
+from dispatch.overloads.precision import register_with_float32_fallback, widest
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float
-from dispatch.overloads.vocabulary import DOUBLE, FLOAT, Value, in_full_precision, op
+from dispatch.overloads.vocabulary import FLOAT, Value, in_full_precision, op
 
 # From the degree k, and the polynomials of degrees k and k - 1, to that of degree k + 1.
 _Step = Callable[[Value, Value, Value], Value]
@@ -70,7 +71,7 @@ def _parity(degree: Value) -> Value:
 
 def _chebyshev_by_angle(kind: str, x: Value, degree: Value) -> Value:
     """For |x| <= 1. The angle is taken from the nearer end, where it has all its digits."""
-    wide, n = op.Cast(x, to=DOUBLE), op.Cast(degree, to=DOUBLE)
+    wide, n = op.Cast(x, to=widest()), op.Cast(degree, to=widest())
     angle, is_negative = acos(op.Abs(wide)), wide < 0
 
     def ratio_of_sines(offset: float) -> Value:
@@ -86,7 +87,7 @@ def _chebyshev_by_angle(kind: str, x: Value, degree: Value) -> Value:
     return op.CastLike(op.Where(is_negative, result * _parity(n), result), x)
 
 
-@register(
+@register_with_float32_fallback(
     _overloads(
         *(f"{shift}chebyshev_polynomial_{kind}" for shift in ("", "shifted_") for kind in "tuvw")
     )

@@ -162,8 +162,10 @@ def _shrunk(node: TypedNode) -> TypedNode:
     if node.op_type == "Resize":
         sizes.update(_numbers(node.constant(3)))
     long = sorted(size for size in sizes if size > _SMALL_SIZE)
+    # Multiples of 4 suit strides and groups, but many of them would make a large tensor again.
+    step = 4 if len(long) <= 4 else 1
     smaller: dict[Any, int] = {
-        size: min(size, _SMALL_SIZE + 4 * (place + 1)) for place, size in enumerate(long)
+        size: min(size, _SMALL_SIZE + step * (place + 1)) for place, size in enumerate(long)
     }
 
     def reduced(value: Any) -> Any:

@@ -1,0 +1,71 @@
+"""The target "openvino", against the real package."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import dispatch
+from dispatch.exporting import comparison
+from dispatch.targets import openvino, runtime, selection
+from tests.helpers import codes, refusal, tensor
+
+EDGES = torch.tensor([0.5, 0.1, -7.3, 1e30, 0, math.inf, math.nan, 3])
+SQUARE = torch.tensor([[4.0, 1, 0, 1], [1, 5, 2, 0], [0, 2, 6, 1], [1, 0, 1, 3]])
+
+
+def loaded(model, *args):
+    proto = dispatch.export(model, args, target="openvino").model_proto
+    compiled = openvino.load(proto.SerializeToString())
+    pairs = zip(proto.graph.input, args, strict=True)
+    feeds = {value.name: runtime.to_array(given) for value, given in pairs}
+    return lambda: [runtime.from_array(array) for array in compiled(feeds)]
+
+
+def shrunk(x):
+    return functional.interpolate(x, (3, 4), mode="bilinear", antialias=True)
+
+
+CASES = {
+    "an empty result": (torch.cos, torch.ones(1, 0, 3)),
+    "a scalar from no shape": (lambda x: x.new_ones(()) + x.sum(), SQUARE),
+    "a remainder": (torch.fmod, EDGES[:, None], EDGES),
+    "a loop whose state shrinks": (torch.linalg.cholesky, SQUARE),
+    "a sequence": (lambda x: torch.hstack([x, x]), SQUARE),
+    "a filtered image": (shrunk, torch.arange(99.0).sin().view(1, 1, 9, 11)),
+    "a function that prefers float64": (torch.special.airy_ai, SQUARE - 3),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_what_openvino_gets_wrong_is_written_another_way(name):
+    model, *args = CASES[name]
+    assert comparison.difference(loaded(model, *args)(), [model(*args)]) is None
+
+
+def test_each_run_draws_afresh():
+    run = loaded(lambda x: 1 - torch.rand_like(x), torch.ones(64))
+    (first,), (second,) = run(), run()
+    assert (first != second).all() and np.all((first.numpy() >= 0) & (first.numpy() <= 1))
+
+
+def test_float64_needs_a_lossy_repair():
+    error = refusal(torch.sin, tensor(torch.float64), target="openvino")
+    assert codes(error) == ["AD204"] and "OpenVINO runs Sin(float64) wrongly" in str(error)
+
+
+def test_a_fault_on_nan_alone_is_a_note_unless_no_nan_arrives():
+    assert codes(dispatch.check(torch.relu, (tensor(),), target="openvino")) == ["AD206"]
+    assert not codes(dispatch.check(torch.relu, (tensor(),), target="openvino", assume_finite=True))
+    report = dispatch.check(torch.relu, (EDGES,), target="openvino", verify=True)
+    assert "AD501" in codes(report)
+
+
+def test_a_second_export_starts_no_probe():
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LayerNorm(4), torch.nn.SiLU())
+    dispatch.export(model, (tensor(),), target="openvino")
+    selection._openvino.cache_clear()
+    dispatch.export(model, (tensor(),), target="openvino")
+    assert selection.select("openvino").probes_run == 0
