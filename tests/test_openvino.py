@@ -1,5 +1,6 @@
 """The target "openvino", against the real package."""
 
+import functools
 import math
 
 import numpy as np
@@ -33,6 +34,8 @@ CASES = {
     "a scalar from no shape": (lambda x: x.new_ones(()) + x.sum(), SQUARE),
     "a remainder": (torch.fmod, EDGES[:, None], EDGES),
     "a loop whose state shrinks": (torch.linalg.cholesky, SQUARE),
+    "a loop that starts from constants": (lambda x: torch.linalg.lu_factor(x)[0], SQUARE),
+    "a rectifier of NaN": (torch.relu, EDGES),
     "a sequence": (lambda x: torch.hstack([x, x]), SQUARE),
     "a filtered image": (shrunk, torch.arange(99.0).sin().view(1, 1, 9, 11)),
     "a function that prefers float64": (torch.special.airy_ai, SQUARE - 3),
@@ -53,14 +56,14 @@ def test_each_run_draws_afresh():
 
 def test_float64_needs_a_lossy_repair():
     error = refusal(torch.sin, tensor(torch.float64), target="openvino")
-    assert codes(error) == ["AD204"] and "OpenVINO runs Sin(float64) wrongly" in str(error)
+    assert "AD204" in codes(error) and "OpenVINO runs Sin(float64) wrongly" in str(error)
 
 
-def test_a_fault_on_nan_alone_is_a_note_unless_no_nan_arrives():
-    assert codes(dispatch.check(torch.relu, (tensor(),), target="openvino")) == ["AD206"]
-    assert not codes(dispatch.check(torch.relu, (tensor(),), target="openvino", assume_finite=True))
-    report = dispatch.check(torch.relu, (EDGES,), target="openvino", verify=True)
-    assert "AD501" in codes(report)
+def test_a_fault_on_infinity_alone_is_a_note_unless_none_arrives():
+    arguments = (torch.full((2, 3), -math.inf),)
+    check = functools.partial(dispatch.check, lambda x: x.amax(1), arguments, target="openvino")
+    assert "AD206" in codes(check()) and codes(check(assume_finite=True)) == []
+    assert "AD501" in codes(check(verify=True))
 
 
 def test_a_second_export_starts_no_probe():

@@ -6,7 +6,6 @@ The screen is an Elu, which changes no number from 0 up, and which OpenVINO does
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from dispatch.targets.probing.graph_faults import GraphFault
@@ -52,6 +51,7 @@ def _screen_state(loop: ir.Node) -> None:
             continue
         if start.shape is not None and (not start.shape.rank() or start.shape == following.shape):
             continue
-        zero = emit("Elu", emit("Constant", value=ir.tensor(np.zeros((), np.float32))))
+        # The cast makes this 0. Of a constant, it would be computed before any shape is known.
+        zero = emit("Elu", emit("RandomUniform", shape=[1], high=0.5))
         shape = emit("Add", emit("Shape", start), emit("Cast", zero, to=ir.DataType.INT64))
         loop.replace_input_with(position, emit("Reshape", start, shape))
