@@ -21,7 +21,9 @@ def variants(model, graph):
     for new_sizes in _plans(_free_sizes(model.inputs, graph)):
         inputs = [_resized(tensor, new_sizes, model.name, generator) for tensor in model.inputs]
         inputs = _with_valid_pivots(model.name, inputs)
-        for attempt in (inputs, _with_small_indices(inputs)):
+        attempts = inputs, _with_small_indices(inputs)
+        # Eager does not check these labels, and reads beyond the tensor.
+        for attempt in attempts[model.name.endswith("ctc_loss") :]:
             try:
                 expected = model.eager(0, attempt)
             except Exception:

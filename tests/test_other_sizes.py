@@ -65,6 +65,7 @@ def test_an_encoder_captured_with_a_batch_of_one_serves_any_batch():
         lambda x: x * (2 if x.shape[0] == 1 else 3),
         lambda x: x.squeeze(0) * 2,
         lambda x: x.squeeze(),
+        lambda x: x.squeeze((0, 1)),
     ],
 )
 def test_what_the_model_does_only_at_size_one_is_kept(function):

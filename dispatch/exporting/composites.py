@@ -142,7 +142,10 @@ def _squeezing(squeeze: Callable[..., Tensor]) -> Callable[..., Tensor]:
         # Comparing a dynamic size records the answer as a condition of the program.
         dynamic = [sizes[dim] for dim in lost if not is_static(sizes[dim])]
         if dynamic and all(size == 1 for size in dynamic):
-            return input.reshape([size for dim, size in enumerate(sizes) if dim not in lost])
+            kept = [dim for dim in range(input.ndim) if dim not in lost]
+            result = input.reshape([sizes[dim] for dim in kept])
+            # This drops nothing, and shows that the other chosen axes are taken not to be 1.
+            return result.squeeze([place for place, dim in enumerate(kept) if dim in chosen])
         return squeeze(input, *dims, **kwargs)
 
     return substitute
