@@ -156,6 +156,15 @@ def test_a_sparse_constant_and_a_matrix_without_a_size():
     assert difference(program, products, (torch.tensor([[5, 1], [0, 2]]), *rest)) is None
 
 
+def test_an_automatic_size_of_one_may_be_broadcast():
+    def add(x, y):
+        return x + y
+
+    shapes = [dict.fromkeys([0, 1], torch.export.Dim.AUTO)] * 2
+    program = export_right(add, torch.randn(2, 3), torch.randn(2, 1), dynamic_shapes=shapes)
+    assert difference(program, add, (torch.randn(4, 5), torch.randn(4, 1))) is None
+
+
 def branches(x):
     return x if x.sum() > 0 else -x
 

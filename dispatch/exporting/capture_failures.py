@@ -38,6 +38,10 @@ _WAYS_OUT = {
         "a dynamic size is used as a Python int here, or must equal a fixed one: leave that axis "
         "out of dynamic_shapes, or write a loop over it with torch.while_loop"
     ),
+    r"must match the size of tensor": (
+        "two sizes differ here: if one is a size of 1 that is broadcast, leave that axis out of "
+        "dynamic_shapes"
+    ),
     r"Constraints violated|ConstraintViolation|conflicts between user-specified": (
         "the model does not allow every size that dynamic_shapes asks for: narrow that Dim as the "
         "note suggests, or use torch.export.Dim.AUTO"

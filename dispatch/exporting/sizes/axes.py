@@ -1,5 +1,6 @@
 """The axes of the model's inputs that are dynamic, or were meant to be."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -125,6 +126,24 @@ def relaxed(shapes: Any) -> Any:
         )
 
     return pytree.tree_map(relax, shapes)
+
+
+def with_ones_fixed(source: Source) -> Source:
+    """Make each `Dim.AUTO` static whose size in the example is 1."""
+
+    def fix(_: Any, tensor: Any, wishes: Any) -> Any:
+        if not torch.is_tensor(tensor) or wishes is None:
+            return wishes
+        pairs = wishes.items() if isinstance(wishes, dict) else enumerate(wishes)
+        return {dim: wish for dim, wish in pairs if wish != Dim.AUTO or tensor.shape[dim] != 1}
+
+    shapes = source.dynamic_shapes
+    if not isinstance(shapes, dict | tuple | list):
+        return source
+    named = torch_internals.named_arguments(source.model, source.args, source.kwargs)
+    tree = dict(named) if isinstance(shapes, dict) else type(shapes)(named.values())
+    fixed = torch_internals.map_with_shapes(fix, tree, shapes)
+    return dataclasses.replace(source, dynamic_shapes=fixed)
 
 
 def by_symbol(axes: Sequence[Axis]) -> dict[sympy.Symbol, Axis]:

@@ -32,16 +32,16 @@ def capture(source: Source, snapshot: Snapshot) -> Captured:
         return _capture(source, source, snapshot)
     try:
         first = _capture(source, source, snapshot)
-    except DispatchError:
+    except DispatchError as error:
+        # torch broadcasts no dynamic size, and Dim.AUTO allows a fixed one.
+        if "must match the size of tensor" in str(error.__cause__):
+            with contextlib.suppress(DispatchError):
+                return _capture(source, axes.with_ones_fixed(_unmarked(source)), snapshot)
         # torch cannot trace some operators with a dynamic size that is 0 in the example.
         tensors = filter(torch.is_tensor, pytree.tree_leaves((source.args, source.kwargs)))
         if any(not tensor.numel() for tensor in tensors):
             with contextlib.suppress(DispatchError):
-                # A capture that fails leaves its marks of dynamic sizes on the tensors.
-                args, kwargs = pytree.tree_map_only(
-                    torch.Tensor, torch.detach, (source.args, source.kwargs)
-                )
-                unmarked = dataclasses.replace(source, args=args, kwargs=kwargs)
+                unmarked = _unmarked(source)
                 static = dataclasses.replace(unmarked, dynamic_shapes=None).captured()
                 if second := _grown(unmarked, static, _small(axes.of(unmarked, static)), snapshot):
                     return second
@@ -53,6 +53,12 @@ def capture(source: Source, snapshot: Snapshot) -> Captured:
         if second := _grown(source, first.written, chosen, snapshot):
             return second
     return first
+
+
+def _unmarked(source: Source) -> Source:
+    """A capture that fails leaves its marks of dynamic sizes on the tensors."""
+    args, kwargs = pytree.tree_map_only(torch.Tensor, torch.detach, (source.args, source.kwargs))
+    return dataclasses.replace(source, args=args, kwargs=kwargs)
 
 
 def _small(found: Sequence[Axis]) -> list[Axis]:
