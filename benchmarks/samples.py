@@ -43,8 +43,11 @@ FAMILIES = (CORE, "factorisations", "special", "masked", "signal", "sparse", "ra
 @functools.cache
 def operators():
     """Return the swept OpInfo entries by their full name."""
+    from torch.testing._internal import common_utils
     from torch.testing._internal.common_methods_invocations import op_db
 
+    # OpInfo searches the call stack for a running test, which takes longer than an export.
+    common_utils.extract_test_fn = lambda: None
     # OpInfo reseeds the generator around random calls, which no model does.
     for name, module in list(sys.modules.items()):
         if name.startswith("torch.testing._internal") and "wrapper_set_seed" in vars(module):

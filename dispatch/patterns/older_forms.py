@@ -148,6 +148,20 @@ def last_index_by_reversal(
     return length_of(x, axis) - 1 - index
 
 
+@pattern("GatherND", before=12)
+def batch_position_in_index(x: Any, indices: Any, *, batch_dims: int) -> Any:
+    """There were no `batch_dims`. No rank is read, since few are known inside a Loop."""
+    if not batch_dims:
+        raise NotImplementedError("it has the old form already")
+    one_each = op.Concat(op.Shape(indices, end=-1), [1], axis=0)
+    positions = []
+    for axis in range(batch_dims):
+        shape = op.Concat([-1], op.Shape(indices, start=axis + 1) * 0 + 1, axis=0)
+        along = op.Reshape(op.Range(0, length_of(indices, axis), 1), shape)
+        positions.append(op.Expand(along, one_each))
+    return op.GatherND(x, op.Concat(*positions, indices, axis=-1))
+
+
 @pattern("Pow", before=12)
 def power_in_one_dtype(base: Any, exponent: Any) -> Any:
     """The exponent had the base's dtype."""

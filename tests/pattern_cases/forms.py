@@ -61,6 +61,10 @@ CASES = {
         Case("ArgMax", TIES, axis=1, select_last_index=1, opset=11),
         Case("ArgMin", TIES, axis=-1, keepdims=0, select_last_index=1, opset=11),
     ],
+    "batch_position_in_index": [
+        Case("GatherND", X, np.arange(12).reshape(3, 4, 1) % 4, batch_dims=dims, opset=11)
+        for dims in (1, 2)
+    ],
     "power_in_one_dtype": [Case("Pow", X, np.arange(5), opset=11)],
     "padding_of_every_axis": [Case("Pad", X, [1, 0, 2, 3], 7.0, [-1, 0], opset=11)],
     "resizing_of_every_axis": [
