@@ -137,6 +137,8 @@ class FlatCache(torch.nn.Module):
 
 def export_with_ort_fusions(model, path):
     config, free = model.config, torch.export.Dim.DYNAMIC
+    # One symbol for all layers keeps torch's capture short.
+    batch, seen = torch.export.dims("batch", "seen")
     layers = range(config.num_hidden_layers)
     names = [f"past_key_values.{layer}.{part}" for layer in layers for part in ("key", "value")]
     past = [torch.zeros(2, config.num_key_value_heads, 4, config.head_dim) for _ in names]
@@ -144,7 +146,11 @@ def export_with_ort_fusions(model, path):
         FlatCache(model).eval(),
         (torch.ones(2, 3, dtype=torch.long), torch.ones(2, 7, dtype=torch.long), past),
         input_names=["input_ids", "attention_mask", *names],
-        dynamic_shapes=({0: free, 1: free}, {0: free, 1: free}, [{0: free, 2: free}] * len(past)),
+        dynamic_shapes=(
+            {0: batch, 1: free},
+            {0: batch, 1: free},
+            [{0: batch, 2: seen}] * len(past),
+        ),
         verbose=False,
     )
     program.model, counts = ort_fusions.optimize_for_ort(program.model)

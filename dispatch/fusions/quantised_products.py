@@ -96,7 +96,7 @@ def _computed(values: list[ir.Value], opset: int) -> list[NDArray[Any]] | None:
         if not all(map(compute, inputs)):
             return False
         evaluator = ReferenceEvaluator(ir.to_proto(node), opsets={"": opset})
-        results = evaluator.run(None, {str(item.name): known[item] for item in inputs})
+        results: Any = evaluator.run(None, {str(item.name): known[item] for item in inputs})
         known.update(zip(node.outputs, results, strict=True))
         return True
 

@@ -93,7 +93,8 @@ def _has_equal_halves(table: ir.Value) -> bool:
     """The kernels use one angle for an element of each half, and so must the model."""
     table, _ = unscaled(table)
     if (array := constant(table)) is not None:
-        return bool(np.array_equal(*np.split(array, 2, axis=-1)))
+        first, second = np.split(array, 2, axis=-1)
+        return np.array_equal(first, second)
     if node := made_by(table, "Concat"):
         is_repeat = len(node.inputs) == 2 and node.inputs[0] is node.inputs[1]
         return is_repeat and is_last_axis(node, attribute(node, "axis"))
