@@ -66,6 +66,13 @@ def squeeze_nothing(self: AnyValue, dim: int) -> Value:
     return self
 
 
+@register("aten::squeeze.dims")
+def squeeze_several(self: AnyValue, dim: Sequence[int]) -> Value:
+    """torch's decomposition leaves no trace of a dynamic axis that it takes not to be 1."""
+    axes = [axis for axis in dim if len(self.shape) and self.shape[axis] == 1]
+    return op.Squeeze(self, axes) if axes else self
+
+
 def _is_skipped(tensor: Tensor) -> bool:
     return tensor.ndim == 1 and statically_known_true(tensor.shape[0] == 0)
 

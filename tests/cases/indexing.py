@@ -63,6 +63,7 @@ CASES = joined(
         ("diagonal diagonal_copy", odd, 1),
         ("diagonal", big.T.contiguous() * 3 + 2**60, -1),
         ("squeeze.dim unbind.int", x, 1),
+        ("squeeze.dims", x[None], [0, -1]),
         ("cat concat concatenate", [x, x.new_zeros(0), y], 1),
         ("split_with_sizes unsafe_split_with_sizes", whole.to(torch.uint16), [1, 3], 1),
         ("split.Tensor unsafe_split.Tensor", whole.to(torch.uint16), 3, 1),
@@ -110,6 +111,7 @@ REFUSALS = {
 # Later versions of torch get `take` and `bucketize` right. `unbind` only has fewer nodes.
 # `roll` and others fail only at the size 0, which tests/test_other_sizes.py tries.
 RIGHT_WITHOUT = {
+    "aten::squeeze.dims",
     "aten::roll",
     "aten::repeat_interleave.self_int",
     "aten::pixel_shuffle",

@@ -89,8 +89,6 @@ def _capture(source: Source, traced: Source, snapshot: Snapshot) -> Captured:
             known += conditions.left_in(written, axes.of(source, written))
         with recurrent_shapes.from_formulas():
             functional = functional_form.decompose(written, snapshot)
-    # Decomposition leaves nothing of a squeeze of several axes.
-    known = [*known, *conditions.of_squeezes(written)]
     return Captured(written, functional, Assumptions.of(source, functional, known))
 
 
