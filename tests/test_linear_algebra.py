@@ -292,6 +292,13 @@ def test_what_is_built_on_factorisations_keeps_sizes_dynamic(function):
     assert_equals_eager(run, function, torch.randn(3, 6, 6, dtype=torch.float64))
 
 
+def test_a_norm_fixes_no_size_that_is_left_to_torch():
+    sizes = (dict.fromkeys(range(3), torch.export.Dim.AUTO),)
+    norm = functools.partial(linalg.matrix_norm, ord=1)
+    run = load(dispatch.export(lambda a: norm(a), torch.randn(2, 4, 3), dynamic_shapes=sizes))
+    assert_equals_eager(run, norm, torch.randn(3, 5, 6))
+
+
 def test_a_general_eigenproblem_is_refused():
     with pytest.raises(dispatch.DispatchError, match="linalg_eig"):
         dispatch.export(linalg.eig, (torch.randn(3, 3),))

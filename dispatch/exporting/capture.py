@@ -21,6 +21,7 @@ from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Rule
 from dispatch.exporting import (
     assignments,
+    attempts,
     caches,
     capture_failures,
     fake_kernels,
@@ -68,6 +69,7 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
     in_python, *others = torch_internals.capture_strategies
 
     def attempt(strategy: Any) -> Any:
+        attempts.announce()
         run = torch_internals.while_exporting(strategy(verbose=False))
         with recurrent_shapes.from_formulas():
             return run(module, args, kwargs, shapes)

@@ -5,6 +5,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, linalg
+from torch.export import ExportedProgram
+
+
+def occur_in(program: ExportedProgram) -> bool:
+    """Say whether a program takes a matrix norm. A size that one has fixed leaves no trace."""
+    return any(map(_is_matrix_norm, program.graph.nodes))
+
+
+def _is_matrix_norm(node: Any) -> bool:
+    if node.target is torch.ops.aten.linalg_norm.default:
+        operand, order, dim = (*node.args, None, None)[:3]
+        return order is not None and (len(dim) if dim else operand.meta["val"].ndim) == 2
+    return str(node.target).startswith(("aten.linalg_matrix_norm.default", "aten.linalg_cond."))
 
 
 def _matrix_norm(

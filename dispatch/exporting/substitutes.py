@@ -23,7 +23,8 @@ def are_needed(program: ExportedProgram) -> bool:
     """Say whether torch captured something that it should not have taken as it is."""
     calls = (str(node.target).removesuffix(".default") for node in program.graph.nodes)
     is_mistyped = not _WITH_WRONG_FAKE_RESULTS.isdisjoint(calls)
-    return is_mistyped or sparse.occurs_in(program) or composites.has_wrong_shapes(program)
+    tests = sparse.occurs_in, composites.has_wrong_shapes, matrix_norms.occur_in
+    return is_mistyped or any(test(program) for test in tests)
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 
 from dispatch import torch_internals
 from dispatch.diagnostics.record import Location
-from dispatch.exporting import capture_failures
+from dispatch.exporting import attempts, capture_failures
 from dispatch.exporting.sizes import saved_guards
 from dispatch.exporting.sizes.axes import Axis, by_symbol
 from dispatch.matching import locations
@@ -93,6 +93,7 @@ def recorded() -> Iterator[list[Condition]]:
             record(sympy.Ne(size, 0, evaluate=False))
 
     with (
+        attempts.announced_to(found.clear),
         torch_internals.listening_to_guards(record),
         torch_internals.listening_to_comparisons(record_not_empty),
     ):
