@@ -75,7 +75,7 @@ def _replace(owner: GraphModule, call: Node) -> None:
     arguments: Any = call.args
     query, key, value, score, block_mask, scale, _, score_captures, mask_captures = arguments
     # Like eager, this reads only the mask's function. Its blocks just say what may be skipped.
-    functions = [owner.get_submodule(item.target) for item in (score, block_mask[-1])]
+    functions: list[Any] = [owner.get_submodule(item.target) for item in (score, block_mask[-1])]
     operands = (query, key, value, scale, score_captures, mask_captures)
     examples = pytree.tree_map_only(Node, lambda node: node.meta["val"], operands)
     leaves, structure = pytree.tree_flatten(examples)

@@ -28,7 +28,8 @@ def from_formulas() -> Iterator[None]:
         warnings.filterwarnings("ignore", r"The tensor attributes? (\S+\._flat_weights\S+ )+w")
         for kind in _KINDS:
             packet = getattr(torch.ops.aten, kind)
-            for overload, formula in [(packet.input, _padded), (packet.data, _packed)]:
+            formulas: dict[Any, Any] = {packet.input: _padded, packet.data: _packed}
+            for overload, formula in formulas.items():
                 original = table[overload]
                 kernel = functools.partial(_kernel, formula, original)
                 # torch remembers the kernel that it chose, for the life of the process.

@@ -145,7 +145,7 @@ PRODUCTS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([torch.mm, torch.mv, torch.matmul, torch.spmm, torch.sparse.mm], _product),
     **dict.fromkeys([Tensor.mm, Tensor.mv, Tensor.matmul, Tensor.__matmul__], _product),
     **dict.fromkeys([torch.addmm, torch.sparse.addmm, Tensor.addmm], _added_product),
-    torch.nn.functional.linear: _linear,
+    **dict.fromkeys([torch.nn.functional.linear], _linear),
 }
 
 

@@ -50,7 +50,7 @@ def _check_only_input(layer: torch.nn.RNNBase, x: Tensor, hidden: Any, batch_siz
 
 class _Substituting(torch.overrides.TorchFunctionMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         # A packed sequence's `batch_sizes`, with its first element: the size of the padded batch.
         self._batches: list[tuple[Tensor, Any]] = []
         self._substitutes: dict[Any, Callable[..., Any]] = {
@@ -144,7 +144,7 @@ def _random(self: Tensor, *bounds: Any, **kwargs: Any) -> Tensor:
 
 def _grouped_mm(
     input: Tensor, mat2: Tensor, offs: Tensor | None = None, bias: Any = None, out_dtype: Any = None
-) -> Tensor:
+) -> Any:
     """Eager takes float32 and float16 too, but torch's fake kernel only bfloat16."""
     if bias is not None or out_dtype not in (None, input.dtype):
         return torch_internals.grouped_mm(input, mat2, offs, bias, out_dtype)
@@ -153,7 +153,8 @@ def _grouped_mm(
 
 @torch.library.custom_op("dispatch::grouped_mm", mutates_args=())
 def _grouped_product(input: Tensor, weight: Tensor, offs: Tensor) -> Tensor:
-    return torch_internals.grouped_mm(input, weight, offs).contiguous()
+    product: Tensor = torch_internals.grouped_mm(input, weight, offs)
+    return product.contiguous()
 
 
 @_grouped_product.register_fake

@@ -34,7 +34,8 @@ def _rounded(x: Tensor, scale: Any, zero_point: Any, low: Any, high: Any) -> Ten
         item.to(wide) if isinstance(item, Tensor) else item
         for item in (1 / scale, zero_point, low, high)
     )
-    return ((x.to(wide) * inverse).round() + zero_point).clamp(low, high)
+    levels: Tensor = (x.to(wide) * inverse).round() + zero_point
+    return levels.clamp(low, high)
 
 
 def _single(value: Any) -> Any:
@@ -67,7 +68,8 @@ def dequantize(
 ) -> Tensor:
     """torchlib takes no parameters from tensors, and DequantizeLinear only a few dtypes."""
     result = out_dtype or torch.float32
-    return ((input.to(result) - _single(zero_point)) * _single(scale)).to(result)
+    values: Tensor = (input.to(result) - _single(zero_point)) * _single(scale)
+    return values.to(result)
 
 
 @register(
@@ -82,8 +84,8 @@ def fake_quantize(
     scale, zero_point = _single(scale), _single(zero_point)
     if not isinstance(scale, Tensor):
         scale = self.new_full((), scale, dtype=torch.float32)
-    steps = _rounded(self, scale, zero_point, quant_min, quant_max) - zero_point
-    return (steps.float() * scale.float()).to(self.dtype)
+    steps: Tensor = _rounded(self, scale, zero_point, quant_min, quant_max) - zero_point
+    return steps.float().mul(scale.float()).to(self.dtype)
 
 
 @register("aten::fake_quantize_per_channel_affine", fallback=True)

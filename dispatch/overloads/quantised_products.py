@@ -123,5 +123,5 @@ def product_with_int4_weights(
         raise NotImplementedError("packed weights cannot have a dynamic size")
     levels = _packing().unpack(mat2).unflatten(0, (-1, qGroupSize))
     scales, middles = (item.float() for item in qScaleAndZeros.unsqueeze(1).unbind(-1))
-    weights = ((levels - 8) * scales + middles).flatten(0, 1)
+    weights: Tensor = ((levels - 8) * scales + middles).flatten(0, 1)
     return (self.float() @ weights).to(self.dtype)

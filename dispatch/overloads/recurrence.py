@@ -154,8 +154,8 @@ class _Network(NamedTuple):
         weights = []
         for start in range(0, len(params), each):
             input, hidden, *rest = params[start : start + each]
-            biases = rest[:2] if has_biases else [None, None]
-            weights.append(_Weights(input, hidden, *biases, rest[-1] if each % 2 else None))
+            first, second = rest[:2] if has_biases else [None, None]
+            weights.append(_Weights(input, hidden, first, second, rest[-1] if each % 2 else None))
         layers = [weights[i : i + directions] for i in range(0, len(weights), directions)]
         states = list(hx) if isinstance(hx, list | tuple) else [hx]
         return cls(aten_operator.overloadpacket.__name__, states, layers, dropout)
@@ -229,7 +229,8 @@ def _register(layer: _Layer, suffix: str, reason: str, fallback: bool) -> None:
         )
         return network.run_packed(layer, data, batch_sizes)
 
-    for operators, function in [(_PADDED, padded), (_PACKED, packed)]:
+    forms: list[tuple[list[str], Any]] = [(_PADDED, padded), (_PACKED, packed)]
+    for operators, function in forms:
         function.__name__ += suffix
         function.__doc__ = reason
         register(operators, fallback=fallback)(function)
