@@ -79,6 +79,20 @@ def test_a_call_that_is_made_of_draws_has_eagers_distribution(draw):
     assert_like_eager(draw, torch.tensor([0.1, 0.9, 0.5]))
 
 
+@pytest.mark.parametrize("opset", [20, 23])
+def test_layers_drop_out_at_an_opset_with_and_without_random_kernels(opset):
+    layer, x = torch.nn.GRU(2, 2, 2, dropout=0.7), torch.arange(12.0).reshape(1, 3, 2, 2).sin()
+    model = torch.nn.Sequential(layer)
+    run = load(dispatch.export(model, (x[0],), target="onnxruntime", opset_version=opset))
+    assert distributions.difference(lambda: run(x[0]), lambda: list(model(x[0]))) is None
+
+    def attend(x):
+        return [F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)]
+
+    attended = exported(attend, x, opset_version=opset)
+    assert distributions.difference(lambda: attended(x), lambda: attend(x)) is None
+
+
 def test_attention_drops_weights_with_a_mask_and_shared_heads():
     def attend(query, key, keep):
         return F.scaled_dot_product_attention(query, key, key, keep, 0.5, enable_gqa=True)
@@ -87,9 +101,9 @@ def test_attention_drops_weights_with_a_mask_and_shared_heads():
     assert_like_eager(attend, query, query[:, :2].cos(), torch.ones(3, 3).tril(-1).bool())
 
 
-@pytest.mark.parametrize("optimize", [True, False])
-def test_draws_are_independent_of_each_other_and_of_the_last_run(optimize):
-    run = exported(lambda x: [torch.rand_like(x) for _ in range(5)], MANY, optimize=optimize)
+@pytest.mark.parametrize("options", [{}, {"optimize": False}, {"opset_version": 23}], ids=str)
+def test_draws_are_independent_of_each_other_and_of_the_last_run(options):
+    run = exported(lambda x: [torch.rand_like(x) for _ in range(5)], MANY, **options)
     draws = [*run(MANY), run(MANY)[0]]
     for three in itertools.combinations(draws, 3):
         assert_jointly_uniform(*three)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from dispatch.overloads.randomness import source
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float, Integer
 from dispatch.overloads.vocabulary import INT32, INT64, Value, op, size_of
@@ -165,7 +166,7 @@ class _Network(NamedTuple):
         finals = []
         for number, weights in enumerate(self.layers):
             if number and self.dropout:
-                x = op.Dropout(x, self.dropout, True)[0]
+                x = source.dropout(x, self.dropout)
             first = number * len(weights)
             start = [op.Slice(item, [first], [first + len(weights)], [0]) for item in self.states]
             x, final = layer(self.kind, x, lengths, start, weights)

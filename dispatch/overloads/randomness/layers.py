@@ -95,9 +95,12 @@ def fractional_max_pool(
     rank = len(kernel_size)
     pool = aten.max_pool2d_with_indices if rank == 2 else aten.max_pool3d_with_indices
     values, indices = pool(self, kernel_size, [1] * rank)
-    # There may be more samples than images.
-    is_batched = self.ndim == rank + 2
-    samples = random_samples[positions(self, 0).flatten() if is_batched else 0]
+    samples = random_samples
+    if self.ndim == rank + 2:
+        # There may be more samples than images.
+        samples = samples.index_select(0, torch.arange(self.shape[0], device=self.device))
+    else:
+        samples = samples[0]
     for axis, count in enumerate(output_size):
         dim = axis - rank
         # Eager takes the width's sample first in two dimensions, and last in three.

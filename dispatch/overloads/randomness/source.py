@@ -49,6 +49,12 @@ def standard_exponential(shape: Value, dtype: ir.DataType = DOUBLE) -> Value:
     return -op.Log(op.Max(unit(shape, dtype), half_step))
 
 
+def dropout(x: Value, chance: float) -> Value:
+    """Drop elements without a Dropout node, which runtimes remove."""
+    is_kept = unit(op.Shape(x), FLOAT) >= chance
+    return x * op.CastLike(is_kept, x) * (1 / (1 - chance) if chance < 1 else 0.0)
+
+
 def require_default(generator: object) -> None:
     """Decline a generator of the user's, whose seed would fix numbers that we cannot repeat."""
     if generator is not None:
