@@ -183,3 +183,14 @@ def test_verification_takes_the_users_inputs():
     dispatch.export(torch.relu, (torch.rand(6),), verify_inputs=[(torch.rand(6),)], **table)
     error = refusal(torch.relu, torch.rand(6), verify_inputs=[(-torch.rand(6),)], **table)
     assert "verify_inputs[0]" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("function", "is_announced"),
+    [(lambda x: torch.ones_like(x[-1:]), True), (lambda x: (x - x[:1]).relu(), False)],
+)
+def test_a_first_element_is_assumed_only_where_a_call_relies_on_it(function, is_announced):
+    program = dispatch.export(function, (torch.ones(4, 2),), dynamic_shapes=AUTO)
+    headlines = [item.headline for item in program.report.diagnostics]
+    assert headlines == ["the model holds only where x.shape[0] != 0"] * is_announced
+    assert load(program)(torch.ones(0, 2))[0].shape == (int(is_announced), 2)

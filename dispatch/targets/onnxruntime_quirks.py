@@ -97,6 +97,12 @@ QUIRKS = [
         "ONNX Runtime cannot run {node} on an empty tensor",
         when=lambda node: any(0 in (shape or ()) for shape in node.shapes[:3]),
     ),
+    Quirk(
+        "ReduceLogSumExp",
+        Effect.WRONG,
+        "from opset 28 ONNX Runtime has no kernel for {node}, and its exponentials overflow",
+        when=lambda node: node.opset >= 28,
+    ),
     Quirk("LSTM GRU", Effect.FAILS, "ONNX Runtime cannot run {node}", dtypes=["float64"]),
     Quirk(
         "Resize",

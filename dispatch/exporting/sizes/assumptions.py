@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location
-from dispatch.exporting.sizes import axes, conditions
+from dispatch.exporting.sizes import axes, conditions, first_elements
 from dispatch.exporting.sizes.axes import Axis
 from dispatch.exporting.sizes.conditions import Condition, Origin
 from dispatch.exporting.sizes.search import Sizes, Space
@@ -51,7 +51,7 @@ class Assumptions:
                 found.fits_example &= axis.size == axis.example
         if not known and not found.axes:
             return found
-        known = [*known, *conditions.of_squeezes(program)]
+        known = [*known, *conditions.of_squeezes(program), *first_elements.conditions(program)]
         on_sizes = [item for item in known if item.expression.free_symbols <= symbols]
         space = Space(found.axes)
         trial = Trial(source, program, space)
