@@ -160,14 +160,16 @@ def export_with_ort_fusions(model, path):
 
 def decoding(folder, arguments):
     """Print the time per token after a prompt, and return whether ours is the shortest."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(generation.MODEL, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        generation.MODEL, dtype=torch.float32, num_hidden_layers=arguments.layers
+    )
     exports = {
         "torch with ort_fusions": lambda path: export_with_ort_fusions(model, path),
         "contrib": lambda path: generation.export(model, path, contrib=True),
     }
     steps = {}
     for label, export in exports.items():
-        path = folder / f"decoding {label}.onnx"
+        path = folder / f"{arguments.layers} layers, {label}.onnx"
         if not path.exists():
             export(path)
         steps[label] = generation.onnx_decoder(load(path))
@@ -194,6 +196,7 @@ def main():
     parser.add_argument("--opset", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--prompt", type=int, default=128, help="tokens before decoding")
+    parser.add_argument("--layers", type=int, default=LAYERS, help="how many of SmolLM2's 30")
     parser.add_argument("--keep", type=pathlib.Path, help="keep the decoders here, or reuse them")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -148,7 +148,8 @@ def attention_with_log_sums(
 ) -> tuple[Tensor, Tensor]:
     """torchlib returns zeros for the second result."""
     wide = torch.promote_types(query.dtype, torch.float32)
-    keys = key.repeat_interleave(query.shape[1] // key.shape[1], 1).to(wide)
+    shared_heads = positions(query, 1).flatten() * key.shape[1] // query.shape[1]
+    keys = key.index_select(1, shared_heads).to(wide)
     scores = query.to(wide) @ keys.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
     if attn_mask is not None:
         scores = scores + attn_mask
