@@ -44,7 +44,8 @@ def build() -> argparse.ArgumentParser:
     explain.add_argument(
         "arguments", metavar="ARGUMENT", nargs="*", help="float32, 'int64[2,3]', 2.5 or name=value"
     )
-    scan = _command(commands, "scan", "measure coverage of operator logs or tables", _REPORT_FORMATS)
+    summary = "measure coverage of operator logs or tables"
+    scan = _command(commands, "scan", summary, _REPORT_FORMATS)
     scan.add_argument("paths", metavar="PATH", nargs="+", help="a file, or a folder of .txt files")
     ops = _command(commands, "ops", "show support by operator and dtype", (*_TABLE_FORMATS, "html"))
     ops.add_argument("pattern", metavar="PATTERN", nargs="?", default="", help="a part or a glob")

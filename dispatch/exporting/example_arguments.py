@@ -11,6 +11,8 @@ import torch
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, TensorArgument
 
+from dispatch.diagnostics import rules
+from dispatch.diagnostics.record import Diagnostic
 from dispatch.exporting import capture
 from dispatch.exporting.source import Source
 from dispatch.torch_internals import pytree
@@ -127,6 +129,23 @@ def use_axes(
     inputs = [(_default_name(path), leaf) for path, leaf in leaves]
     shapes = iter(_shapes(inputs, axes, input_names))
     source.dynamic_shapes = _nested(structure, shapes)
+
+
+def axes_fixed_earlier(source: Source) -> list[Diagnostic]:
+    """Warn of each axis from `use_axes` that is static in a program that is captured already."""
+    if not isinstance(source.model, ExportedProgram):
+        return []
+    inputs = zip(_inputs_of_program(source.model), source.dynamic_shapes, strict=True)
+    return [
+        Diagnostic(
+            rules.SIZE_NOT_DYNAMIC,
+            f"axis {axis} of {name} is not dynamic: the program was captured with it fixed",
+            help="give dynamic_shapes to torch.export.export, or export the module itself",
+        )
+        for (name, example), axes in inputs
+        for axis in axes or ()
+        if isinstance(example.shape[axis], int)
+    ]
 
 
 def _nested(structure: Any, shapes: Any) -> Any:

@@ -141,6 +141,8 @@ class Request:
             except DispatchError as error:
                 report.log(error.diagnostics)
                 raise
+        if self.dynamic_axes and self.dynamic_shapes is None:
+            found += example_arguments.axes_fixed_earlier(source)
         concluded = self.conclude(found)
         if not concluded.ok:
             raise DispatchError(concluded.diagnostics)
