@@ -6,6 +6,7 @@ torch.export cannot capture them. Checks that would only raise are left out: a m
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -193,6 +194,10 @@ def has_wrong_shapes(program: ExportedProgram) -> bool:
     return any(map(_has_wrong_shape, program.graph.nodes))
 
 
+_SQUEEZES = (
+    *(torch.squeeze, torch.squeeze_copy, Tensor.squeeze),
+    *(aten.squeeze, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
+)
 _FUNCTIONS_AND_METHODS: dict[str, Callable[..., Any]] = {
     "equal": _equal,
     "allclose": _allclose,
@@ -207,8 +212,17 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.combinations: _combinations,
     torch.nn.functional.ctc_loss: _ctc_loss,
     torch.histogramdd: _histogramdd,
+    aten.histogram.bin_ct: _histogram,
+    aten.histogram.bins_tensor: _histogram,
+    aten._histogramdd_bin_edges.default: partial(histograms.edges_of_grid, range=None),
+    aten._histogramdd_from_bin_cts.default: partial(
+        histograms.histogram_on_grid, range=None, weight=None, density=False
+    ),
+    aten._histogramdd_from_bin_tensors.default: partial(
+        histograms.histogram_between_planes, weight=None, density=False
+    ),
     torch.nn.functional.gaussian_nll_loss: _gaussian_nll_loss,
-    **{item: _squeezing(item) for item in (torch.squeeze, torch.squeeze_copy, Tensor.squeeze)},
+    **{item: _squeezing(item) for item in _SQUEEZES},
     **{
         getattr(owner, name): substitute
         for owner in (torch, Tensor)

@@ -37,7 +37,7 @@ CASES = joined(
         ("all.dims any.dims logsumexp mean.dim", single, [0]),
         ("linalg_vector_norm", x, 2, None, True),
         ("linalg_vector_norm", single, 2, [0]),
-        ("sum prod", big.int() * 999, {"dtype": torch.int32}),
+        ("sum prod", torch.full([2, 3], 2**30 + 1).int(), {"dtype": torch.int32}),
         ("sum.dim_IntList", big.int() + 2**30 * 3 // 2, [1], {"dtype": torch.int32}),
         ("prod.dim_int", whole * 11, 1, {"dtype": torch.int8}),
         ("sum", mask),
