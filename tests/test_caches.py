@@ -40,9 +40,8 @@ def test_one_file_serves_prefill_and_decode(kind, options, seen):
     batch, length = (1, 1) if seen else (2, 3)
     mask = torch.ones(batch, seen + length, dtype=torch.long)
     example = {"input_ids": tokens(batch, length), "attention_mask": mask, "past_key_values": cache}
-    program = dispatch.export(
-        model, kwargs=example, dynamic_shapes=SHAPES, target="onnxruntime", verify=True
-    )
+    options = {"target": "onnxruntime", "verify": True, "verify_inputs": [(example,)] * bool(seen)}
+    program = dispatch.export(model, kwargs=example, dynamic_shapes=SHAPES, **options)
     graph = program.model.graph
     assert program.report.ok and not [d for d in program.report.diagnostics if d.level != "note"]
     assert cache.get_seq_length() == seen

@@ -6,6 +6,7 @@ dict. Its keys become the names in the file: `past_key_values.0.key` in, and `pr
 
 import copy
 import inspect
+import itertools
 import re
 from typing import Any
 
@@ -39,7 +40,7 @@ def with_tensor_arguments(
     def flatten(item: Any) -> Any:
         if not is_cache(item):
             return item
-        prefix = "past_key_values" + (f"_{len(templates)}" if templates else "")
+        prefix = _past_name(len(templates))
         templates[prefix] = cache_layers.as_growing(item)
         return cache_layers.tensors(templates[prefix], prefix)
 
@@ -76,6 +77,24 @@ def with_tensor_arguments(
     twin = copy.copy(model)
     twin.forward = forward
     return twin, args, kwargs, shapes
+
+
+def as_tensor_arguments(arguments: Any) -> Any:
+    """Convert further arguments for the model that `with_tensor_arguments` has returned."""
+    numbers = itertools.count()
+
+    def flatten(item: Any) -> Any:
+        if not is_cache(item):
+            return item
+        if cache_layers.is_unused(item):
+            raise ValueError("only the example's cache may be new: run the model on this one first")
+        return cache_layers.tensors(cache_layers.as_growing(item), _past_name(next(numbers)))
+
+    return pytree.tree_map(flatten, arguments, is_leaf=is_cache)
+
+
+def _past_name(number: int) -> str:
+    return f"past_key_values_{number}" if number else "past_key_values"
 
 
 def with_tensor_results(result: Any) -> Any:

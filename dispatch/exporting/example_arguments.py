@@ -13,7 +13,7 @@ from torch.export.graph_signature import InputKind, TensorArgument
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
-from dispatch.exporting import capture
+from dispatch.exporting import caches, capture
 from dispatch.exporting.source import Source
 from dispatch.torch_internals import pytree
 
@@ -40,6 +40,7 @@ def with_other_arguments(source: Source, args: Any) -> Source:
             f"each entry of verify_inputs needs the example's {len(source.args)} arguments, "
             "and then may have a dict of some of its keywords"
         )
+    args, kwargs = caches.as_tensor_arguments((args, kwargs))
     return dataclasses.replace(source, args=args, kwargs=kwargs)
 
 
