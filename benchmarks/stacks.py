@@ -63,7 +63,7 @@ def run_example(folder, scratch):
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     done = python(folder, scratch, "-c", example + SHOW_VERSIONS)
     if done.returncode:
-        print(f"{folder.name}: exit status {done.returncode}\n{done.stderr[-2000:]}", file=sys.stderr)
+        print(f"{folder.name}: status {done.returncode}\n{done.stderr[-2000:]}", file=sys.stderr)
         return None
     return done.stdout.split()[-2:]
 

@@ -9,7 +9,7 @@ import functools
 import operator
 import pkgutil
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 import sympy
@@ -70,6 +70,27 @@ _PATHS = {
     "translate": f"{_EXPORTER}._core:_exported_program_to_onnx_program",
     "while_exporting": f"{_EXPORTER}._flags:set_onnx_exporting_flag",
 }
+if TYPE_CHECKING:
+    # mypy does not follow these names into `__getattr__`.
+    CustomOpDef: Any
+    FakeTensor: Any
+    FakeTensorMode: Any
+    FloorDiv: Any
+    HigherOrderOperator: Any
+    Mod: Any
+    OpOverload: Any
+    OpOverloadPacket: Any
+    PythonMod: Any
+    PythonPrinter: Any
+    ShapeEnv: Any
+    enable_python_dispatcher: Any
+    get_proxy_mode: Any
+    make_fx: Any
+    pytree: Any
+    real_tensors: Any
+    statically_known_true: Any
+    sym_eq: Any
+
 _INSTALL_TESTED = f"install a tested release of torch: {' or '.join(TESTED_TORCH)}"
 
 _module = functools.cache(pkgutil.resolve_name)

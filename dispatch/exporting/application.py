@@ -85,7 +85,7 @@ class _Fakes:
         self.sizes: dict[str, torch.SymInt] = collections.defaultdict(self._size)
 
     def _size(self) -> torch.SymInt:
-        size = self.environment.create_unbacked_symint()
+        size: torch.SymInt = self.environment.create_unbacked_symint()
         torch_internals.assume(size >= 0)
         return size
 

@@ -19,10 +19,11 @@ _SWITCH = "_validate_args"
 @functools.cache
 def _add_fake_kernels() -> None:
     """Without one, torch runs the real kernel on zeros, and only if every size is static."""
-    for name, kernel in {
+    kernels: dict[str, Any] = {
         "aten::_sample_dirichlet": lambda alpha, generator=None: torch.empty_like(alpha),
         "aten::binomial": lambda count, chance, generator=None: count + chance,
-    }.items():
+    }
+    for name, kernel in kernels.items():
         # A later torch may have its own, and then refuses a second.
         with contextlib.suppress(RuntimeError):
             torch.library.register_fake(name, kernel)

@@ -55,7 +55,7 @@ def _read(name: str) -> ir.Model:
         pass
     try:
         skeleton = _READER.call(os.path.abspath(name), seconds=_SECONDS)
-        return ir.from_proto(onnx.ModelProto.FromString(skeleton))
+        return ir.serde.deserialize_model(onnx.ModelProto.FromString(skeleton))
     except (CallError, ir.serde.SerdeError) as error:
         reason = str(error.__cause__ or error).removeprefix("ValueError: ")
         raise ValueError(f"{name} is not a valid ONNX file: {reason:.300}") from error

@@ -108,7 +108,7 @@ def _declare_versions(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
         model.opset_imports.setdefault(node.domain, node.version or 1)
         values += node.outputs
-    newest_dtype = max((value.dtype for value in values if value.type is not None), default=0)
+    newest_dtype = max((value.dtype or 0 for value in values), default=0)
     for_dtypes = min(
         (version for version, last in _LAST_DTYPES.items() if newest_dtype <= last),
         default=onnx.IR_VERSION,

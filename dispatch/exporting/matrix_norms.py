@@ -15,7 +15,8 @@ def occur_in(program: ExportedProgram) -> bool:
 
 def _is_matrix_norm(node: Any) -> bool:
     if node.target is torch.ops.aten.linalg_norm.default:
-        operand, order, dim = (*node.args, None, None)[:3]
+        operand = node.args[0]
+        order, dim = (*node.args[1:], None, None)[:2]
         return order is not None and (len(dim) if dim else operand.meta["val"].ndim) == 2
     return str(node.target).startswith(("aten.linalg_matrix_norm.default", "aten.linalg_cond."))
 

@@ -43,7 +43,7 @@ def read_typed(path: str) -> bytes:
         _check_calls(model)
         _adopt_opsets(model)
         model = onnx.inliner.inline_local_functions(model)
-    return onnx.shape_inference.infer_shapes(model, data_prop=True).SerializeToString()
+    return bytes(onnx.shape_inference.infer_shapes(model, data_prop=True).SerializeToString())
 
 
 def _stripped(file: IO[bytes], end: int, message: Any, depth: int) -> bytes:

@@ -43,7 +43,7 @@ class Source:
 
     def leaves(self, program: ExportedProgram) -> list[Any]:
         """Return the arguments flat, in the order of the program's inputs."""
-        return pytree.tree_leaves(self._ordered(program))
+        return list(pytree.tree_leaves(self._ordered(program)))
 
     def with_leaves(self, program: ExportedProgram, leaves: Sequence[Any]) -> "Source":
         """Return the same model with other arguments, given as `leaves` returns them."""

@@ -185,7 +185,7 @@ class _Splicer:
         """Say whether a tensor is neither an input, nor a view, nor viewed."""
         if type(tensor) is not Node or tensor in self._shared:
             return False
-        maker = tensor.args[0] if tensor.target is operator.getitem else tensor
+        maker: Any = tensor.args[0] if tensor.target is operator.getitem else tensor
         return all(
             isinstance(node.target, OpOverload) and not _may_alias(node.target)
             for node in (maker, *tensor.users)

@@ -1,4 +1,4 @@
-"""Points each `as_strided` of a view at the tensor that owns the storage, where its strides count."""
+"""Points each `as_strided` of a view at the owner of the storage, where its strides count."""
 
 from typing import Any
 

@@ -141,17 +141,17 @@ def functional_form(operator: Operator) -> Operator:
     return operator
 
 
-def _contract(overload: OpOverload) -> object:
+def _contract(overload: Any) -> object:
     schema = schema_of_operator(overload)
     return schema.is_mutable, _slots(overload), [str(result.type) for result in schema.returns]
 
 
 @functools.lru_cache(maxsize=8192)
-def _from_overload(overload: OpOverload) -> Operator:
+def _from_overload(overload: Any) -> Operator:
     return Operator(overload.name(), overload, _slots(overload))
 
 
-def _slots(overload: OpOverload) -> tuple[Slot, ...]:
+def _slots(overload: Any) -> tuple[Slot, ...]:
     slots = []
     for argument in schema_of_operator(overload).arguments:
         kind, default = str(argument.real_type), argument.default_value
@@ -194,7 +194,7 @@ def _from_text(text: str) -> Operator:
     namespace, name, overload = parts[1], parts[2], parts[3] or "default"
     namespace = "_operator" if namespace == "operator" else namespace
     if namespace not in _PYTHON_NAMESPACES:
-        packet = getattr(getattr(torch.ops, namespace, None), name, None)
+        packet: Any = getattr(getattr(torch.ops, namespace, None), name, None)
         if isinstance(packet, OpOverloadPacket):
             if not parts[3] and ("default" not in packet.overloads() or name == "sym_size"):
                 return _from_packet(packet)

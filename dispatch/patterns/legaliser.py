@@ -56,7 +56,7 @@ class Legaliser(Builder):
 
     def recording(self) -> contextlib.AbstractContextManager[Any]:
         """Send the operators that onnxscript functions call to this legaliser."""
-        return evaluator.default_as(self.recorder)  # type: ignore[arg-type]
+        return evaluator.default_as(self.recorder)
 
     @override
     def place(self, draft: Draft) -> Sequence[ir.Value]:

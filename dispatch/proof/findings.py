@@ -45,12 +45,12 @@ def explain(
             found.append(about(rules.CUSTOM_OVERLOAD_SKIPPED, headline, notes))
     if translation.grade:
         notes = list(dict.fromkeys(translation.repairs))
-        place = dtypes.name(translation.computed_in) if translation.computed_in else "another type"
+        wider = dtypes.name(translation.computed_in) if translation.computed_in else "another type"
         rule = rules.LOSSY_REPAIR if translation.grade is Grade.LOSSY else rules.SAFE_REPAIR
-        headline, help = f"{subject} is computed in {place}", rule.help
+        headline, help = f"{subject} is computed in {wider}", rule.help
         if translation.grade > prover.legaliser.allowed:
             rule, option = rules.REPAIR_NOT_ALLOWED, translation.grade.name.lower()
-            headline = f"{subject} needs a {option} repair through {place}"
+            headline = f"{subject} needs a {option} repair through {wider}"
             help = f'allow it with repair="{option}" (--repair {option}), or use another dtype'
         found.append(about(rule, headline, notes, _with_opset(prover, [translation], help)))
     if translation.rewrites:

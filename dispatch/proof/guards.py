@@ -7,14 +7,14 @@ from typing import Any
 
 import sympy
 
-from dispatch.torch_internals import Mod, PythonMod, ShapeEnv, is_decided
+from dispatch.torch_internals import Mod, PythonMod, is_decided
 
 _TRIALS = 48
 _LARGEST = (4, 16, 1 << 16)
 
 
 @contextlib.contextmanager
-def for_all_sizes(environment: ShapeEnv) -> Iterator[None]:
+def for_all_sizes(environment: Any) -> Iterator[None]:
     """Keep new guards out of the program, and raise if the block relied on one."""
     answers: dict[Any, Any] = {}
     evaluate = environment.evaluate_expr
@@ -23,7 +23,7 @@ def for_all_sizes(environment: ShapeEnv) -> Iterator[None]:
         answers[question] = evaluate(question, *args, **kwargs)
         return answers[question]
 
-    environment.evaluate_expr = record  # type: ignore[method-assign, assignment]
+    environment.evaluate_expr = record
     try:
         with environment.suppress_guards():
             yield
@@ -36,7 +36,7 @@ def for_all_sizes(environment: ShapeEnv) -> Iterator[None]:
             )
 
 
-def _is_general(environment: ShapeEnv, question: Any, answer: Any) -> bool:
+def _is_general(environment: Any, question: Any, answer: Any) -> bool:
     # Strides depend on which sizes are 0 or 1. torch.export itself assumes that no dynamic one is.
     is_unequal = isinstance(question, sympy.Ne if answer else sympy.Eq)
     if is_unequal and {*question.args} & {0, 1} and not question.has(Mod, PythonMod):

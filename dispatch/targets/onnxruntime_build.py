@@ -38,7 +38,8 @@ def _ask_all(child: Child) -> tuple[dict[str, Any], bool]:
     except CallError as error:
         raise ImportError(f"ONNX Runtime is installed, but does not load: {error}") from error
     # The schemas do not tell which opsets and IR versions the runtime accepts.
-    ir_versions, opsets = range(onnx.IR_VERSION, 3, -1), range(onnx.defs.onnx_opset_version(), 6, -1)
+    ir_versions = range(onnx.IR_VERSION, 3, -1)
+    opsets = range(onnx.defs.onnx_opset_version(), 6, -1)
     ir_version = next((item for item in ir_versions if _loads(child, 7, item)), None)
     if ir_version is None:
         raise RuntimeError("the installed ONNX Runtime loads no model at all")

@@ -46,5 +46,5 @@ def to_array(tensor: torch.Tensor) -> NDArray[Any]:
 def from_array(array: NDArray[Any]) -> torch.Tensor:
     """Return a model's output as a tensor."""
     dtype = dtypes.FROM_ONNX[ir.DataType.from_numpy(array.dtype)]
-    owned = np.require(array, requirements="CW")
+    owned = np.require(array, requirements=["C", "W"])
     return torch.from_numpy(owned.view(f"i{owned.itemsize}")).view(dtype)

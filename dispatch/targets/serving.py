@@ -50,7 +50,7 @@ def send(pipe: IO[bytes], message: object) -> None:
 
 
 def silence() -> None:
-    """Keep what a runtime prints away from the pipes and the user, and crashes from dumping core."""
+    """Keep a runtime's output from the pipes and the user, and its crashes from dumping core."""
     nowhere = os.open(os.devnull, os.O_RDWR)
     for stream in range(3):
         os.dup2(nowhere, stream)

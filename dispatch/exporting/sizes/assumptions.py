@@ -116,7 +116,7 @@ def _settled(axis: Axis, known: Sequence[Condition]) -> Axis:
     """torch leaves some sizes symbolic although a condition gives them one value."""
     for condition in known:
         if (number := _number_for(condition, {axis.symbol, axis.size})) is not None:
-            return axis._replace(size=number)
+            return dataclasses.replace(axis, size=number)
     return axis
 
 

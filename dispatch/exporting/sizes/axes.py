@@ -30,7 +30,8 @@ class Declared(NamedTuple):
     is_automatic: bool = False
 
 
-class Axis(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Axis:
     """One axis of one input. An input that is a dynamic integer has `index` None.
 
     Attributes:
@@ -66,7 +67,7 @@ def of(source: Source, program: ExportedProgram) -> list[Axis]:
     placeholders = program.graph.find_nodes(op="placeholder")
     pairs = zip(placeholders, program.graph_signature.input_specs, strict=True)
     inputs = [node for node, spec in pairs if spec.kind is InputKind.USER_INPUT]
-    leaves, wishes = source.leaves(program), _wishes(source, program)
+    leaves, wishes = source.leaves(program), wishes_of(source, program)
     found = []
     for leaf, node in enumerate(inputs):
         fake, given = example_of(node), leaves[leaf] if leaf < len(leaves) else None
@@ -80,7 +81,7 @@ def of(source: Source, program: ExportedProgram) -> list[Axis]:
                 example = torch_internals.hint_of(size)
             else:
                 example = given if index is None else given.shape[index]
-            declared = _declared(wish, f"{leaf}.{index}")
+            declared: Declared | None = _declared(wish, f"{leaf}.{index}")
             if isinstance(source.model, ExportedProgram):
                 declared = _declared_by_program(program, settled)
             if declared is not None:
@@ -152,7 +153,7 @@ def by_symbol(axes: Sequence[Axis]) -> dict[sympy.Symbol, Axis]:
     return found | {axis.symbol: axis for axis in reversed(axes) if axis.symbol is not None}
 
 
-def _wishes(source: Source, program: ExportedProgram) -> dict[tuple[int, int | None], Any]:
+def wishes_of(source: Source, program: ExportedProgram) -> dict[tuple[int, int], Any]:
     """Return what `dynamic_shapes` says of each (flat argument, axis)."""
     shapes = source.dynamic_shapes
     if shapes is None or isinstance(source.model, ExportedProgram):
@@ -164,7 +165,7 @@ def _wishes(source: Source, program: ExportedProgram) -> dict[tuple[int, int | N
     positions = {id(item): leaf for leaf, item in enumerate(leaves) if torch.is_tensor(item)}
     distinct = source.with_leaves(program, leaves)
     named = torch_internals.named_arguments(source.model, distinct.args, distinct.kwargs)
-    found: dict[tuple[int, int | None], Any] = {}
+    found: dict[tuple[int, int], Any] = {}
 
     def read(_: Any, tensor: Any, wishes: Any) -> None:
         if id(tensor) in positions and wishes is not None:
@@ -207,8 +208,9 @@ def within_the_programs_ranges(axes: Sequence[Axis], program: ExportedProgram) -
     bounded = []
     for axis in axes:
         if (bounds := ranges.get(axis.declared.root)) is not None:
-            limits = {"lowest": int(max(bounds.lower, 0)), "highest": _bound(bounds.upper)}
-            axis = axis._replace(declared=axis.declared._replace(**limits))  # type: ignore[arg-type]
+            lowest, highest = int(max(bounds.lower, 0)), _bound(bounds.upper)
+            declared = axis.declared._replace(lowest=lowest, highest=highest)
+            axis = dataclasses.replace(axis, declared=declared)
         bounded.append(axis)
     return bounded
 

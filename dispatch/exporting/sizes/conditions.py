@@ -128,7 +128,7 @@ def left_in(program: ExportedProgram, axes: Sequence[Axis]) -> list[Condition]:
     """Read the conditions of a program that the user captured, or loaded from a file."""
     found = {}
     fakes = [example_of(node) for node in program.graph.find_nodes(op="placeholder")]
-    environment = getattr(torch_internals.detect_fake_mode(fakes), "shape_env", None)
+    environment: Any = getattr(torch_internals.detect_fake_mode(fakes), "shape_env", None)
     for guard in environment.guards if environment else ():
         found[guard.expr] = _from_place(guard.expr, guard.sloc)
     for symbol, place in environment.replacements_slocs.items() if environment else ():
@@ -163,7 +163,7 @@ def of_squeezes(program: ExportedProgram) -> list[Condition]:
     found = []
     for node in program.graph.nodes:
         if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_copy):
-            shape = example_of(node.args[0]).shape  # type: ignore[arg-type]
+            shape = example_of(node.args[0]).shape
             chosen: Any = node.args[1] if len(node.args) > 1 else range(len(shape))
             for index in ([chosen] if isinstance(chosen, int) else chosen) if shape else ():
                 if isinstance(shape[index], torch.SymInt):

@@ -25,7 +25,7 @@ def conditions(program: ExportedProgram) -> list[Condition]:
     found = []
     for node in program.graph.nodes:
         if _name(node) in _CUTTING and _has_size_one(node):
-            source: Any = example_of(node.args[0])  # type: ignore[arg-type]
+            source = example_of(node.args[0])
             kept = {size.node.expr for size in _symbolic_sizes(example_of(node))}
             sizes = [size.node.expr for size in _symbolic_sizes(source)]
             cut = [size for size in sizes if sizes.count(size) > 1 or size not in kept]

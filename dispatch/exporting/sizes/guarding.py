@@ -142,7 +142,7 @@ class _Writer:
         # Sizes and numbers that depend on the data are results of nodes.
         made = [(value, node.meta.get("node")) for node in graph for value in node.outputs]
         for value, origin in made:
-            example = example_of(origin) if origin and origin.name == value.name else None
+            example: Any = example_of(origin) if origin and origin.name == value.name else None
             sizes: Any = (
                 enumerate(example.shape) if hasattr(example, "shape") else [(None, example)]
             )

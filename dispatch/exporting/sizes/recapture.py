@@ -38,8 +38,8 @@ def capture(source: Source, snapshot: Snapshot) -> Captured:
             with contextlib.suppress(DispatchError):
                 return _capture(source, axes.with_ones_fixed(_unmarked(source)), snapshot)
         # torch cannot trace some operators with a dynamic size that is 0 in the example.
-        tensors = filter(torch.is_tensor, pytree.tree_leaves((source.args, source.kwargs)))
-        if any(not tensor.numel() for tensor in tensors):
+        leaves = pytree.tree_leaves((source.args, source.kwargs))
+        if any(torch.is_tensor(leaf) and not leaf.numel() for leaf in leaves):
             with contextlib.suppress(DispatchError):
                 unmarked = _unmarked(source)
                 static = dataclasses.replace(unmarked, dynamic_shapes=None).captured()

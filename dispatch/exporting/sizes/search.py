@@ -51,7 +51,8 @@ class Space:
         earlier, later = conditions[:position], conditions[position + 1 :]
         concerned = condition.axes_among(self.axes)
         for numbers in (self._ordinary_sizes(condition, concerned), [1], [0]):
-            found, spare = [], []
+            found: list[Sizes] = []
+            spare: list[Sizes] = []
             for sizes in self._moves(concerned, numbers):
                 if self.breaks(condition, sizes) and not self._breaks_any(earlier, sizes):
                     chosen = spare if self._breaks_any(later, sizes) else found

@@ -5,6 +5,8 @@ import contextlib
 import torch
 from torch import Tensor
 
+from dispatch import torch_internals
+
 
 def _least_squares_shapes(
     self: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
@@ -16,7 +18,9 @@ def _least_squares_shapes(
     has_vectors = b.ndim == 1 or (b.ndim == self.ndim - 1 and b.shape == self.shape[:-1])
     sides = b.unsqueeze(-1) if has_vectors else b
     rows, columns = self.shape[-2:]
-    torch._check(rows == sides.shape[-2], lambda: "lstsq needs as many rows in `b` as in `input`")
+    torch_internals.assume(
+        rows == sides.shape[-2], lambda: "lstsq needs as many rows in `b` as in `input`"
+    )
     own = self.shape[:-2]
     batch = torch.broadcast_shapes(own, sides.shape[:-2])
     width, has_values = sides.shape[-1], driver in ("gelsd", "gelss")

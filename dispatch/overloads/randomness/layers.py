@@ -46,7 +46,7 @@ def attention_with_dropout(
             for item in (key, value)
         )
     scores = _wide(query) @ _wide(key).mT
-    scores = scores / torch.sym_sqrt(query.shape[-1]) if scale is None else scores * scale  # type: ignore[attr-defined]
+    scores = scores / torch.sym_sqrt(query.shape[-1]) if scale is None else scores * scale
     if is_causal:
         scores = scores.masked_fill(positions(scores, -1) > positions(scores, -2), -math.inf)
     if attn_mask is not None and attn_mask.dtype is torch.bool:

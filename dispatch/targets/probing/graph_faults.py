@@ -45,4 +45,4 @@ def is_shown(fault: GraphFault, run: Run) -> bool:
 
 
 def _model(text: str) -> bytes:
-    return onnx.parser.parse_model(_HEADER + text).SerializeToString()
+    return bytes(onnx.parser.parse_model(_HEADER + text).SerializeToString())

@@ -150,7 +150,7 @@ def _sizes(shape: Shape | None, usual: Shape | None, rank: int, guess: int) -> S
 
 
 def _element(kind: str) -> int:
-    return onnx.TensorProto.DataType.Value(kind.rpartition("(")[2].rstrip(")").upper())
+    return int(onnx.TensorProto.DataType.Value(kind.rpartition("(")[2].rstrip(")").upper()))
 
 
 def _build(node: TypedNode, shapes: Sequence[Sizes], ir_version: int | None) -> Probe:

@@ -210,7 +210,7 @@ def _fit_channels(node: TypedNode, shapes: list[Any], attributes: dict[str, Any]
         return
     if groups > 1:
         own: Any = node.shapes[1]
-        leading = groups * min(own[0] // dict(node.attributes)["group"], 4)  # type: ignore[operator]
+        leading = groups * min(own[0] // dict(node.attributes)["group"], 4)
         attributes["group"] = groups
     channels = (groups * each, leading) if node.op_type == "Conv" else (leading, groups * each)
     shapes[0] = (shapes[0][0], channels[0], *shapes[0][2:])

@@ -101,7 +101,7 @@ def _grid(choices: Array, position: int) -> Array:
     """Lay values out so that two neighbouring operands meet in every pair."""
     side = math.isqrt(GRID)
     places = np.arange(GRID) // side ** (position % 2) + position // 2
-    return np.resize(choices, side)[places % side]
+    return np.array(np.resize(choices, side)[places % side])
 
 
 def _ordinary_choices(node: TypedNode, dtype: np.dtype[Any]) -> Array:
