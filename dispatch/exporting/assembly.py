@@ -14,7 +14,8 @@ from dispatch import torch_internals
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError
-from dispatch.exporting import capture, functional_form
+from dispatch.exporting import functional_form
+from dispatch.exporting.capturing import capture
 from dispatch.exporting.options import Options
 from dispatch.graph.schemas import SOURCE_OPSET
 from dispatch.matching.arguments import example_of

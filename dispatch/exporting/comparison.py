@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from dispatch import dtypes
-from dispatch.exporting import caches
+from dispatch.exporting.capturing import caches
 from dispatch.targets import runtime
 from dispatch.torch_internals import pytree
 

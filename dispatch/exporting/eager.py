@@ -9,7 +9,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-from dispatch.exporting import caches, comparison
+from dispatch.exporting import comparison
+from dispatch.exporting.capturing import caches
 from dispatch.exporting.source import Source
 from dispatch.torch_internals import pytree
 

@@ -14,7 +14,7 @@ from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.diagnostics.rules import Rule, checked
 from dispatch.exporting import finished_files, pipeline
 from dispatch.exporting.artifacts import Artifacts
-from dispatch.exporting.capture import Model
+from dispatch.exporting.capturing.capture import Model
 from dispatch.exporting.example_arguments import DynamicAxes
 from dispatch.exporting.legacy_keywords import Flag
 from dispatch.exporting.options import Repair, TranslationTable

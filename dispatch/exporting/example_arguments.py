@@ -13,7 +13,7 @@ from torch.export.graph_signature import InputKind, TensorArgument
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
-from dispatch.exporting import caches, capture
+from dispatch.exporting.capturing import caches, capture
 from dispatch.exporting.source import Source
 from dispatch.torch_internals import pytree
 

@@ -12,7 +12,8 @@ from torch.fx import GraphModule, Node
 
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
-from dispatch.exporting import capture, splicing, storage
+from dispatch.exporting import splicing, storage
+from dispatch.exporting.capturing import capture
 from dispatch.matching import operators, traits
 from dispatch.matching.registry import Snapshot
 

@@ -11,8 +11,9 @@ from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
 from dispatch.diagnostics.report import Report
 from dispatch.diagnostics.rules import Rule
-from dispatch.exporting import caches, functional_form, interface, state
+from dispatch.exporting import functional_form, interface, state
 from dispatch.exporting.assembly import Assembly
+from dispatch.exporting.capturing import caches
 from dispatch.exporting.options import Options
 from dispatch.exporting.sizes import guarding, recapture
 from dispatch.exporting.source import Source

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.export import Dim, ExportedProgram
 
-from dispatch.exporting import caches, capture, distributions, flex_attention
+from dispatch.exporting.capturing import caches, capture, distributions, flex_attention
 from dispatch.torch_internals import pytree
 
 

@@ -11,7 +11,8 @@ from torch.fx import Node
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
-from dispatch.exporting import assignments, functional_form
+from dispatch.exporting import functional_form
+from dispatch.exporting.capturing import assignments
 from dispatch.matching import operators, traits
 from dispatch.matching.locations import LazyLocation
 

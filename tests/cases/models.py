@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from dispatch.exporting import substitutes  # noqa: F401  (it defines dispatch::grouped_mm)
+from dispatch.exporting.capturing import substitutes  # noqa: F401  (it defines dispatch::grouped_mm
 
 pytest.importorskip("transformers.integrations.moe")
 

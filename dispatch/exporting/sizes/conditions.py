@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 
 from dispatch import torch_internals
 from dispatch.diagnostics.record import Location
-from dispatch.exporting import attempts, capture_failures
+from dispatch.exporting.capturing import attempts, capture_failures
 from dispatch.exporting.sizes import saved_guards
 from dispatch.exporting.sizes.axes import Axis, by_symbol
 from dispatch.matching import locations

@@ -9,7 +9,8 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from dispatch.diagnostics.report import DispatchError
-from dispatch.exporting import functional_form, recurrent_shapes
+from dispatch.exporting import functional_form
+from dispatch.exporting.capturing import recurrent_shapes
 from dispatch.exporting.sizes import axes, conditions
 from dispatch.exporting.sizes.assumptions import Assumptions
 from dispatch.exporting.sizes.axes import Axis

@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.export import Dim
 from torch.export.graph_signature import ConstantArgument, InputKind
 
-from dispatch.exporting import cache_layers, cache_lengths
-from dispatch.exporting.cache_layers import BATCH, LENGTH, is_cache
+from dispatch.exporting.capturing import cache_layers, cache_lengths
+from dispatch.exporting.capturing.cache_layers import BATCH, LENGTH, is_cache
 from dispatch.torch_internals import pytree
 
 _PAST = re.compile(r"(past_key_values(?:_\d+)?)\.\d+\..+")

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from dispatch import torch_internals
-from dispatch.exporting import composites, matrix_norms, sparse
+from dispatch.exporting.capturing import composites, matrix_norms, sparse
 from dispatch.overloads.randomness.uniform import end_of_integers
 
 _SCALE_FOR_EACH_TOKEN = "quantized_decomposed.choose_qparams_per_token"

@@ -19,7 +19,7 @@ from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Rule
-from dispatch.exporting import (
+from dispatch.exporting.capturing import (
     assignments,
     attempts,
     caches,

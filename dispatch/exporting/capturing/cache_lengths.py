@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.export import Dim
 
 from dispatch import torch_internals
-from dispatch.exporting.cache_layers import LENGTH
+from dispatch.exporting.capturing.cache_layers import LENGTH
 
 
 def _past_length(cache: dict[str, Tensor]) -> Any:

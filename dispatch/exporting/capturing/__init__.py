@@ -1,0 +1,1 @@
+"""Gets a program from torch.export, with stand-ins for what it cannot capture by itself."""
