@@ -182,6 +182,11 @@ def hint_of(size: Any) -> int:
     return size if isinstance(size, int) else int(size.node.hint or 2)
 
 
+def example_size(environment: Any, symbol: Any) -> Any:
+    """Return a symbol's value in the example, or the symbol itself if that is not known."""
+    return environment.backed_var_to_val.get(symbol, symbol)
+
+
 def guard_texts(program: Any) -> list[str]:
     """Return a program's guards as Python text."""
     return list(getattr(program, "_guards_code", ()))

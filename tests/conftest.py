@@ -41,7 +41,7 @@ def supplements_do_not_crash():
     listener.emit = lambda record: crashes.append(listener.format(record))
     CRASHES.addHandler(listener)
     CRASHES.setLevel(logging.DEBUG)
-    yield
+    yield crashes
     CRASHES.removeHandler(listener)
     assert not crashes, "\n".join(crashes)
 

@@ -62,7 +62,8 @@ def test_a_failed_decomposition_is_a_diagnostic(monkeypatch):
         raise RuntimeError("no luck")
 
     monkeypatch.setattr(torch.export.ExportedProgram, "run_decompositions", fail)
-    (found,) = dispatch.check(torch.relu, (tensor(),)).diagnostics
+    # A write to a view is left to torch's own decomposition.
+    (found,) = dispatch.check(lambda x: x.relu()[0].add_(1), (tensor(),)).diagnostics
     assert (found.code, found.notes) == ("AD402", ("RuntimeError: no luck",))
 
 

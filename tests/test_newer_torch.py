@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.onnx._internal.exporter import _dynamic_shapes
+from torch.onnx._internal.exporter import _core
 
 import dispatch
 from dispatch.overloads import registering
@@ -10,9 +10,8 @@ from tests.helpers import codes, refusal, tensor
 
 
 def test_a_seam_with_other_arguments_is_one_clear_error_on_an_untested_torch(monkeypatch):
-    monkeypatch.setattr(_dynamic_shapes, "convert_str_to_export_dim", lambda: None)
-    with pytest.raises(TypeError):
-        dispatch.export(torch.relu, (tensor(),))
+    monkeypatch.setattr(_core, "_exported_program_to_onnx_program", lambda: None)
+    assert codes(refusal(torch.relu, tensor())) == ["AD403"]
     monkeypatch.setattr(torch, "__version__", "2.99.0+cpu")
     error = refusal(torch.relu, tensor())
     assert codes(error) == ["AD405"] and "2.99.0" in str(error)
@@ -21,7 +20,7 @@ def test_a_seam_with_other_arguments_is_one_clear_error_on_an_untested_torch(mon
 def test_a_supplement_for_a_dropped_operator_is_left_out_on_a_later_torch(monkeypatch):
     before = registering.SUPPLEMENTS.custom_overloads()
     with pytest.raises(dispatch.DispatchError, match="no operator"):
-        registering.register("aten::dropped", lambda x: x)
+        registering.register("aten::dropped")(lambda x: x)
     monkeypatch.setattr(torch, "__version__", "2.99.0")
-    registering.register("aten::dropped", lambda x: x)
+    registering.register("aten::dropped")(lambda x: x)
     assert registering.SUPPLEMENTS.custom_overloads() == before

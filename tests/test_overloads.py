@@ -11,6 +11,7 @@ import torch
 import dispatch
 from dispatch import overloads
 from dispatch.matching import signatures
+from dispatch.matching.overload import Precedence
 from dispatch.proof.prover import Prover
 from tests import cases
 from tests.helpers import difference, load, refusal
@@ -99,6 +100,12 @@ def test_every_supplement_of_an_operator_is_used_and_right(operator, used):
     assert operator in BY_OPERATOR, "it has cases, but no supplement"
     for number, case in enumerate(CASES.get(operator, [])):
         assert fault(operator, case) is None, f"case {number}"
+    # A fallback serves other targets, so here it has to be put first.
+    for item in BY_OPERATOR[operator]:
+        if item.precedence is Precedence.FALLBACK and (operator, item.function) not in used:
+            registry = dispatch.Registry.from_torchlib()
+            registry.register(operator, item.function, complex=item.complex)
+            assert fault(operator, CASES[operator][0], registry=registry) is None
     unused = {item.name for item in BY_OPERATOR[operator] if (operator, item.function) not in used}
     refusing = {REFUSALS[operator][0]} if operator in REFUSALS else set()
     assert unused == refusing

@@ -25,6 +25,8 @@ CASES = [
     for name, cases in importlib.import_module(module.name).CASES.items()
     for number, case in enumerate(cases)
 ]
+# tests/test_randomness.py draws through these at opset 23.
+JUDGED_BY_DISTRIBUTION = [("uniform_from_dropout", "RandomUniformLike")]
 TOLERANCES = {"float16": 1e-2, "float32": 2e-5, "float64": 1e-11}
 
 
@@ -133,7 +135,7 @@ def test_each_pattern_has_a_case_for_each_of_its_operators():
     tested = {
         (name, case.op_type) for name, case in (item.values for item in CASES) if not case.declines
     }
-    assert sorted(PATTERNS.keys() - tested) == []
+    assert sorted(PATTERNS.keys() - tested) == JUDGED_BY_DISTRIBUTION
     assert len(PATTERNS) == sum(map(len, LIBRARY.values())), "two patterns have one name"
 
 

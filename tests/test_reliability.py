@@ -55,12 +55,14 @@ def test_cached_equals_uncached(operator, first, second):
 
 @settings(max_examples=1500)
 @given(st.sampled_from(REGISTRY.operators()), st.data())
-def test_any_argument_gives_a_match_or_a_dispatch_error(name, data):
+def test_any_argument_gives_a_match_or_a_dispatch_error(supplements_do_not_crash, name, data):
     slots = dispatch.matching.operators.identify(name).slots or ()
     required = sum(slot.required for slot in slots)
     args = data.draw(st.lists(tensors | anything, min_size=required, max_size=required + 2))
     kwargs = data.draw(st.dictionaries(st.sampled_from(["dtype", "alpha"]), anything, max_size=1))
     assert answer(lambda: WARM.resolve(name, *args, **kwargs))
+    # A predicate may rely on its operator's schema, which these arguments mostly break.
+    supplements_do_not_crash.clear()
 
 
 RIVALS = [

@@ -55,7 +55,10 @@ class Assembly:
         try:
             for module in functional_form.graph_modules(program):
                 self._take_over(module.graph, module is program.graph_module)
-            translated = torch_internals.translate(program, registry=self)
+            with torch_internals.blaming_a_newer_release():
+                translated = torch_internals.translate(program, registry=self)
+        except DispatchError:
+            raise
         except Exception as error:
             headline = "torch cannot assemble the translated nodes"
             problem = capture.failure(rules.ASSEMBLY_FAILED, headline, error.__cause__ or error)

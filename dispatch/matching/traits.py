@@ -166,6 +166,10 @@ def draws(operator: Operator, arguments: list[Any]) -> bool:
 
 def updates_statistics(operator: Operator, arguments: list[Any]) -> bool:
     """Say whether a normalisation writes to its running mean, which its schema may not show."""
+    return _follows_the_batch(operator, arguments) and not operator.name.endswith("_functional")
+
+
+def _follows_the_batch(operator: Operator, arguments: list[Any]) -> bool:
     given = dict(zip((slot.name for slot in operator.slots or ()), arguments, strict=False))
     is_training = given.get("training") or given.get("use_input_stats")
     return operator.is_torchs and bool(is_training) and given.get("running_mean") is not None
@@ -173,7 +177,7 @@ def updates_statistics(operator: Operator, arguments: list[Any]) -> bool:
 
 def training_effect(operator: Operator, arguments: list[Any]) -> str | None:
     """Say what a call does that its layer would not do in evaluation mode."""
-    if updates_statistics(operator, arguments):
+    if _follows_the_batch(operator, arguments):
         return "normalises by the batch, and not by its running statistics"
     given = dict(zip((slot.name for slot in operator.slots or ()), arguments, strict=False))
     has_switch = not given.keys().isdisjoint(_RANDOMNESS_SWITCHES)

@@ -90,10 +90,7 @@ def _inverse_deviation(groups: Value, eps: float) -> Value:
 
 
 @register(
-    [
-        "aten::_native_batch_norm_legit_functional",
-        "aten::_native_batch_norm_legit.no_stats",
-    ],
+    ["aten::_native_batch_norm_legit_functional", "aten::_native_batch_norm_legit.no_stats"],
     when=lambda training: training,
 )
 @Decomposition

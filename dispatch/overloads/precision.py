@@ -33,8 +33,7 @@ def register_with_float32_fallback(operator: object) -> Callable[[Function], Fun
             finally:
                 _WIDEST.reset(token)
 
-        register(operator, in_float32, fallback=True, note=_FEWER_DIGITS)
-        register(operator, function)
-        return function
+        register(operator, fallback=True, note=_FEWER_DIGITS)(in_float32)
+        return register(operator)(function)
 
     return add

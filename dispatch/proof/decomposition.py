@@ -9,7 +9,13 @@ import torch
 from dispatch import torch_internals
 from dispatch.proof import guards
 from dispatch.proof.bound_calls import fresh_like
-from dispatch.torch_internals import FakeTensorMode, enable_python_dispatcher, make_fx, pytree
+from dispatch.torch_internals import (
+    FakeTensorMode,
+    OpOverload,
+    enable_python_dispatcher,
+    make_fx,
+    pytree,
+)
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 TRACED = (torch.Tensor, *SYMBOLS)
@@ -87,5 +93,5 @@ def _run(flat: Callable[..., Any], inputs: list[Any], as_written: bool) -> torch
 
 
 def _mutates(module: torch.fx.GraphModule) -> bool:
-    schemas = (getattr(node.target, "_schema", None) for node in module.graph.nodes)
-    return any(schema is not None and schema.is_mutable for schema in schemas)
+    called = [node.target for node in module.graph.nodes if isinstance(node.target, OpOverload)]
+    return any(torch_internals.schema_of_operator(target).is_mutable for target in called)

@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 
-from dispatch.torch_internals import Mod, PythonMod, is_decided
+from dispatch.torch_internals import Mod, PythonMod, example_size, is_decided
 
 _TRIALS = 48
 _LARGEST = (4, 16, 1 << 16)
@@ -47,6 +47,18 @@ def _is_general(environment: Any, question: Any, answer: Any) -> bool:
     if is_decided(environment, question):
         return True
     # What is left is mostly true of all sizes, but beyond sympy to prove, so it is tried out.
+    known = [item for item in environment.get_axioms() if isinstance(item, sympy.Eq)]
+    known = [item for item in known if item.free_symbols <= {*symbols}]
+    possible = [
+        sizes
+        for sizes in _trial_sizes(environment, symbols)
+        if all(equation.xreplace(sizes) for equation in known)
+    ]
+    return bool(possible) and all(question.xreplace(sizes) == answer for sizes in possible)
+
+
+def _trial_sizes(environment: Any, symbols: list[Any]) -> Iterator[dict[Any, Any]]:
+    """Draw sizes freely, and again with those equal that are equal in the example."""
     generator = random.Random(0)
     for trial in range(_TRIALS):
         sizes = {}
@@ -55,6 +67,9 @@ def _is_general(environment: Any, question: Any, answer: Any) -> bool:
             lowest = int(max(bounds.lower, 2))
             size = lowest + generator.randrange(_LARGEST[trial % len(_LARGEST)])
             sizes[symbol] = sympy.Integer(min(size, bounds.upper))
-        if question.xreplace(sizes) != answer:
-            return False
-    return True
+        yield sizes
+        examples = {symbol: example_size(environment, symbol) for symbol in symbols}
+        shared = {examples[symbol]: size for symbol, size in sizes.items()}
+        tied = {symbol: shared[examples[symbol]] for symbol in symbols}
+        if all(size in environment.var_to_range[symbol] for symbol, size in tied.items()):
+            yield tied

@@ -23,10 +23,14 @@ def _transform_length(node: TypedNode) -> object:
     return shape and shape[axis]
 
 
+def _is_from_a_graph(node: TypedNode) -> bool:
+    """A node without shapes only asks whether there is a kernel for its dtypes."""
+    return bool(node.shapes)
+
+
 def _has_awkward_length(node: TypedNode) -> bool:
     length = _transform_length(node)
-    # A node without shapes stands for its dtypes alone.
-    return bool(node.shapes) and (not isinstance(length, int) or length.bit_count() > 1)
+    return _is_from_a_graph(node) and (not isinstance(length, int) or length.bit_count() > 1)
 
 
 def _has_short_awkward_length(node: TypedNode) -> bool:
@@ -41,6 +45,7 @@ QUIRKS = [
         Effect.WRONG,
         "ONNX Runtime computes {node} in float64, which rounds beyond 2**53 and does not wrap",
         dtypes=["int64"],
+        when=_is_from_a_graph,
     ),
     Quirk(
         "DFT STFT",

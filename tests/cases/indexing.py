@@ -24,6 +24,7 @@ ends = torch.tensor([True, False, False, True])
 ascending = torch.tensor([-3.0, 0.0, 0.0, 4.0, 8.0])
 
 CASES = joined(
+    {"aten::cat": [(lambda x: torch.cat([x, x.new_zeros(0), x], 1), x)]},
     calls(
         ("index.Tensor", x, [rows[:2], ends]),
         ("index_put _unsafe_index_put", x, [rows[:2], ends], x[0, :2]),
@@ -75,9 +76,9 @@ CASES = joined(
     {
         "aten::_neg_view": [(lambda z: z.conj().imag, z)],
         "aten::as_strided": [
+            (lambda x: x[1:2, 1:].as_strided((2, 3), (4, 1)), x),
             (lambda x: (x.T * 2).as_strided((2, 2), (1, 3)), x),
             (lambda x: x.T.as_strided((2, 2), (1, 3)), x),
-            (lambda x: x[1:2, 1:].as_strided((2, 3), (4, 1)), x),
             (lambda x: x[1:2, 1:].as_strided((2, 3), (4, 1)), x, DYNAMIC),
             (lambda x: x.chunk(2, 1)[1].as_strided((5,), (2,), 1), x),
         ],

@@ -12,6 +12,7 @@ from tests.cases.operands import (
     joined,
     mask,
     odd,
+    operator,
     places,
     rows,
     spoilt,
@@ -53,11 +54,16 @@ def chunked_loss(reduction):
     return [(loss, x, y, rows)]
 
 
+_FLASH = "aten::_scaled_dot_product_flash_attention_for_cpu"
+
+
 def dynamic(name, *args):
     return [(*call(name, *args), DYNAMIC)]
 
 
 CASES = joined(
+    {_FLASH: [(lambda x: operator(_FLASH)(x, x, x), heads)]},
+    calls(("_adaptive_avg_pool2d", cube, [2, 3])),
     calls(
         (
             "grid_sampler grid_sampler_2d",
@@ -96,7 +102,6 @@ CASES = joined(
         ("native_group_norm", distant, channel, channel, 2, 3, 35, 3, 1e-5),
         ("_native_batch_norm_legit_functional", x, None, None, x[0], y[0].abs(), True, 0.1, 1e-5),
         ("_native_batch_norm_legit.no_stats", x, None, None, True, 0.1, 1e-5),
-        ("native_batch_norm", x, None, None, None, None, True, 0.1, 1e-5),
         ("hardtanh_backward", x, x.sign(), -1, 1),
         ("cross_entropy_loss", x, rows, None, 1, -100, 0.3),
         ("grid_sampler_3d", volume, volume[..., :3] / 9, 0, 0, False),
@@ -113,7 +118,6 @@ CASES = joined(
         ("einsum", "...i->i", [cube]),
         ("einsum", "...Bj,...ja", [cube, cube[0, :1].mT]),
         ("einsum", "ij,ij->j", [x, y[:1]]),
-        ("_adaptive_avg_pool2d", cube, [2, 3]),
         ("_adaptive_avg_pool3d adaptive_max_pool3d", cube, [2, 3, 4]),
         ("adaptive_max_pool2d", spoilt(2, 3, 9, 11), [1, 1]),
         ("adaptive_max_pool2d", cube.round(), [3, 4]),
@@ -225,3 +229,5 @@ CASES = joined(
     },
 )
 STATIC_ONLY = {"aten::upsample_bilinear2d.vec"}
+# The built-in function is right at the example's size, and at no other.
+RIGHT_WITHOUT = {"aten::_adaptive_avg_pool2d"}

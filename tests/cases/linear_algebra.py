@@ -81,12 +81,16 @@ CASES = {
     ],
     "aten::linalg_pinv.atol_rtol_float": [
         (linalg.pinv, WIDE),
+        (lambda a: linalg.pinv(a, atol=1e-4, rtol=1e-5), WIDE),
         (lambda a: linalg.pinv(a, hermitian=True), SQUARE),
     ],
     "aten::linalg_matrix_rank.atol_rtol_tensor": [
         (lambda a, atol: linalg.matrix_rank(a, atol=atol), TALL, TOLERANCES)
     ],
-    "aten::linalg_matrix_rank.atol_rtol_float": [(linalg.matrix_rank, TALL @ TALL.mT)],
+    "aten::linalg_matrix_rank.atol_rtol_float": [
+        (linalg.matrix_rank, TALL @ TALL.mT),
+        (lambda a: linalg.matrix_rank(a, atol=1e-2, rtol=1e-5), TALL @ TALL.mT),
+    ],
     "aten::linalg_matrix_exp": [(linalg.matrix_exp, SQUARE)],
     "aten::linalg_lstsq": [
         (linalg.lstsq, TALL, SIDES),

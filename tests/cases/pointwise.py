@@ -152,3 +152,5 @@ CASES = joined(
         **{f"torch::_sym_{name}": function_of_size(name) for name in FUNCTIONS_OF_SIZES},
     },
 )
+# These supplements serve targets that lack a kernel.
+RIGHT_WITHOUT = {"aten::tan"}

@@ -135,3 +135,4 @@ CASES = {f"quantized_decomposed::{name}": cases for name, cases in _LIBRARY_CASE
         ),
     ],
 }
+RIGHT_WITHOUT = {"quantized_decomposed::dequantize_per_tensor"}

@@ -89,9 +89,12 @@ def extreme(node: TypedNode, position: int, usual: Array) -> Array | None:
     elif node.op_type == "TopK":
         changed.flat[::2] = usual.flat[0]
     elif is_float(dtype) and node.op_type in _MEETS_INFINITY:
-        changed[...] = -math.inf
+        # A runtime that starts from the dtype's limit shows it only where nothing else competes.
+        is_least = node.op_type.endswith("Min") or node.attribute("reduction") == "min"
+        losing = math.inf if is_least else -math.inf
+        changed[...] = losing
         changed.flat[usual.size // 2 + 1 :] = usual.flat[usual.size // 2 + 1 :]
-        changed.flat[-1] = math.inf
+        changed.flat[-1] = -losing
     else:
         return None
     return changed
