@@ -143,6 +143,17 @@ def _is_announced(setting, model, program, inputs):
     return False
 
 
+def _is_more_exact_and_says_so(setting, model, program, run):
+    """A note about eager's rounding covers a half model only if it agrees with eager's float32."""
+    found = program.report.diagnostics if setting.exporter == "dispatch" else ()
+    if not any("round each term" in str(each) for each in found):
+        return False
+    dtype = model.inputs[0].dtype
+    wide = [item.float() if item.dtype is dtype else item for item in model.inputs]
+    exact = [item.to(dtype) for item in model.eager(0, wide)]
+    return _compare(model, run, model.inputs, exact)[0] == RIGHT
+
+
 def _judge_program(setting, model, program, expected):
     stage = "checker"
     try:
@@ -156,6 +167,8 @@ def _judge_program(setting, model, program, expected):
     except Exception as error:
         return FAILS_LATE, f"{stage}: {str(error)[:400]}"
     outcome = _compare(model, run, model.inputs, expected)
+    if outcome[0] == WRONG and _is_more_exact_and_says_so(setting, model, program, run):
+        return ANNOUNCED, outcome[1]
     if outcome[0] != RIGHT or not setting.resized:
         return outcome
     outcome = RIGHT, "no other size"

@@ -183,7 +183,7 @@ KNOWN_DIFFERENCE = _rule(
     "AD206",
     "known-difference",
     "note",
-    "The model differs from eager PyTorch in a way that its overload states. Where eager raises "
+    "The model differs from eager PyTorch in a way that the note states. Where eager raises "
     "for a singular matrix, for example, the model gives non-finite values.",
     "nothing needs doing, unless your program relies on that behaviour",
 )

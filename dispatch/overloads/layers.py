@@ -1,5 +1,6 @@
 """Losses, activations and sampling, where torchlib lacks a form."""
 
+import math
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float, FloatTensor, IntegerTensor
 from dispatch.overloads.vocabulary import Tensor, Value, by_torch
 
+_MEAN = 1
+_FLOAT16_OVERFLOW = 65520
 _NEAREST = 1
 _REFLECTION = 2
 
@@ -33,6 +36,16 @@ def _is_beyond_onnx(self: Tensor, target: Tensor, label_smoothing: float) -> boo
 def cross_entropy(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
     """SoftmaxCrossEntropyLoss has no label smoothing, no soft targets and no unbatched form."""
     return by_torch(aten_operator, self, *args)
+
+
+@register("aten::soft_margin_loss", dtypes=[torch.float16])
+@Decomposition
+def soft_margin_loss(self: FloatTensor, target: FloatTensor, reduction: int = _MEAN) -> Tensor:
+    """Eager's exponential overflows in float16, where torch's decomposition has float32's range."""
+    growth = (-self * target).float().exp()
+    losses = torch.where(growth < _FLOAT16_OVERFLOW, growth.log1p(), growth * math.inf)
+    total = losses.mean() if reduction == _MEAN else losses.sum() if reduction else losses
+    return total.to(self.dtype)
 
 
 @register("aten::grid_sampler_3d")

@@ -19,7 +19,7 @@ from dispatch.matching.match import Match
 from dispatch.matching.overload import Decomposition, NoRightTranslationError, Overload, Precedence
 from dispatch.patterns.legaliser import Legaliser
 from dispatch.patterns.objections import Grade
-from dispatch.proof import empty_tensors, operands, results
+from dispatch.proof import caveats, empty_tensors, operands, results
 from dispatch.proof.bound_calls import BoundCall
 from dispatch.proof.replay import Replayer
 from dispatch.proof.translation import Translation
@@ -53,6 +53,7 @@ class Prover:
             if translation.fault:
                 translation.results = results.stand_in(bound.expected)
                 return translation
+            translation.caveats += caveats.of(bound)
             made = {value for node in nodes if node.op_type != "Constant" for value in node.outputs}
             values = results.listed(translation.results)
             for position, example in enumerate(results.listed(bound.expected)):

@@ -38,7 +38,7 @@ class Translation:
         unproven: What the target could not judge.
         rewrites: The nodes that the target does not run and patterns replaced, and how.
         patterns: The names of all the patterns that took part.
-        caveats: How the target says that its answers can differ.
+        caveats: How its answers can differ from eager's, by the target's word or our own.
         is_priced: Whether the target gave one of its nodes a cost.
         cost: The target's estimate of its time, where translations were compared.
         crashes: What the user's patterns raised.

@@ -102,6 +102,8 @@ CASES = joined(
         ("native_group_norm", distant, channel, channel, 2, 3, 35, 3, 1e-5),
         ("_native_batch_norm_legit_functional", x, None, None, x[0], y[0].abs(), True, 0.1, 1e-5),
         ("_native_batch_norm_legit.no_stats", x, None, None, True, 0.1, 1e-5),
+        ("soft_margin_loss", x.half() * 3, y.sign().half(), 0),
+        ("soft_margin_loss", x.half(), y.sign().half()),
         ("hardtanh_backward", x, x.sign(), -1, 1),
         ("cross_entropy_loss", x, rows, None, 1, -100, 0.3),
         ("grid_sampler_3d", volume, volume[..., :3] / 9, 0, 0, False),

@@ -102,3 +102,4 @@ CASES = {
     "aten::linalg_ldl_factor": [(linalg.ldl_factor, SQUARE)],
     "aten::linalg_ldl_solve": [(linalg.ldl_solve, *linalg.ldl_factor(HOLLOW), SIDES)],
 }
+REFUSALS = {"aten::linalg_matrix_exp": ("exponential_of_halves", torch.matrix_exp, SQUARE.half())}

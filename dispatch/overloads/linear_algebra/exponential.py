@@ -2,9 +2,12 @@
 
 import math
 
+from dispatch import dtypes
+from dispatch.matching.overload import NoRightTranslationError
 from dispatch.overloads.linear_algebra import stacks
 from dispatch.overloads.linear_algebra.stacks import Batch, Matrix
 from dispatch.overloads.registering import register
+from dispatch.overloads.types import Float
 from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, op
 
 # The largest norm that the polynomial is given, and its number of terms. The first term left out,
@@ -34,6 +37,12 @@ def matrix_exponential(self: Matrix) -> Value:
     is_single = op.Equal(stacks.sizes_of(stack)[0], 1)
     result = op.Where(is_single, op.Exp(stack), stacks.nan_unless(is_finite, result))
     return batch.unstack(result, *stacks.sizes_of(self))
+
+
+@register("aten::linalg_matrix_exp", dtypes=dtypes.HALVES)
+def exponential_of_halves(self: Float) -> Value:
+    """Widening would give a plausible answer where eager has none."""
+    raise NoRightTranslationError("eager's own result is meaningless in a half float; use float32")
 
 
 def _taylor(stack: Value, terms: int) -> Value:
