@@ -153,6 +153,7 @@ def main(words=None):
     details = collections.Counter(detail.partition(":")[0] for _, detail in ours.values())
     print(f"\nright but for the order of equal elements: {details['ties']}")
     if arguments.resized:
+        print(f"right, but for the rounding of a long sum: {details['long sum']}")
         print(f"right, but with no other size to run at: {details['no other size']}")
     if arguments.agreement:
         print(f"check and export disagree: {details[judging.DISAGREES]}")

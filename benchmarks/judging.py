@@ -18,6 +18,7 @@ RIGHT, REFUSED, ANNOUNCED, FAILS_LATE, WRONG = VERDICTS = (
     "fails late",
     "wrong",
 )
+LONG_SUM_FACTOR = 4
 DISAGREES = "check disagrees"
 TORCHS_OLDEST_OPSET, TORCHS_DEFAULT_OPSET = 18, 20
 
@@ -154,6 +155,20 @@ def _is_more_exact_and_says_so(setting, model, program, run):
     return _compare(model, run, model.inputs, exact)[0] == RIGHT
 
 
+def _only_rounds_otherwise(model, run, inputs, expected):
+    """A sum of thousands of terms may miss the tolerance in eager too, as float64 shows."""
+    if not all(item.dtype is torch.float32 and item.numel() for item in (*inputs, *expected)):
+        return False
+    wide = [item.double() for item in inputs]
+    actual, exact = run(inputs), model.eager(0, wide)
+    if model.is_random or [item.shape for item in actual] != [item.shape for item in expected]:
+        return False
+    return all(
+        (ours - truth).abs().max() <= LONG_SUM_FACTOR * (eager - truth).abs().max()
+        for ours, eager, truth in zip(actual, expected, exact, strict=True)
+    )
+
+
 def _judge_program(setting, model, program, expected):
     stage = "checker"
     try:
@@ -174,6 +189,8 @@ def _judge_program(setting, model, program, expected):
     outcome = RIGHT, "no other size"
     for inputs, results in resizing.variants(model, proto.graph):
         verdict, detail = _compare(model, run, inputs, results)
+        if verdict == WRONG and _only_rounds_otherwise(model, run, inputs, results):
+            verdict, detail = RIGHT, "long sum"
         if verdict == RIGHT:
             outcome = outcome if outcome[0] == ANNOUNCED else (RIGHT, detail)
             continue

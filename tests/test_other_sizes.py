@@ -23,6 +23,10 @@ def there_and_back(x):
 # Each function has the example's shape, and then others.
 RESIZED = {
     "irfft2": (there_and_back, (2, 8, 8), (2, 7, 9), (1, 4, 5)),
+    "cut or padded": (lambda x: torch.fft.rfft(x, 6).abs(), (2, 8), (2, 3), (1, 6)),
+    "mirrored": (lambda x: torch.fft.hfft2(x, (3, 8)), (2, 4, 7), (2, 2, 1), (1, 5, 9)),
+    "sections": (lambda x: x.tensor_split(3, 1), (2, 5), (2, 7), (1, 6), (2, 2)),
+    "patches": (lambda x: functional.unfold(x, (2, 3), 2, 1), (2, 3, 5, 5), (0, 3, 4, 7)),
     "cumprod": (lambda x: x.cumprod(1), (3, 4), (0, 4), (3, 0), (1, 9)),
     "scans": (lambda x: (*x.cummax(1), x.logcumsumexp(1)), (3, 4), (0, 4), (3, 0), (2, 1), (1, 9)),
     "roll": (lambda x: (x.roll(7, 0), x.roll(-2)), (3, 4), (0, 4), (5, 1)),

@@ -1,10 +1,30 @@
 """Fourier transforms. A complex tensor has its two parts in a last axis, as DFT wants them."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import torch
+
+from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import Float, Size
-from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, count_of, op
+from dispatch.overloads.types import AnyTensor, Float, Size
+from dispatch.overloads.vocabulary import (
+    DOUBLE,
+    FLOAT,
+    INT64,
+    Tensor,
+    Value,
+    count_of,
+    is_static,
+    op,
+)
+from dispatch.torch_internals import statically_known_true
+
+_PUBLIC_TRANSFORMS = [
+    f"aten::fft_{kind}{rank}"
+    for kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
+    for rank in ("", "2", "n")
+]
 
 
 def _transformed(x: Value, dim: int, inverse: bool, onesided: bool = False) -> Value:
@@ -61,3 +81,36 @@ def inverse_real_transform(
     signs = 1 - op.CastLike(is_mirrored, x) * op.CastLike([0, 2], x)
     x = _transformed(op.Gather(x, op.Min(index, length - index), axis=last) * signs, last, True)
     return _normalised(op.Gather(x, 0, axis=-1), count_of(x, dim), normalization, True)
+
+
+def _unsettled_sizes(x: Tensor, lengths: Any, dim: Any, operator: Any) -> dict[int, Any]:
+    """Return the size that each dimension must be given, where it may be too short or too long."""
+    if lengths is None:
+        return {}
+    if not isinstance(lengths, Sequence):
+        lengths, dim = [lengths], [dim]
+    dims = list(range(-len(lengths), 0) if dim is None else dim)
+    pairs = zip(dims, lengths, strict=True)
+    sizes = {axis: size for axis, size in pairs if not statically_known_true(size == -1)}
+    if operator.name().startswith(("aten::fft_irfft", "aten::fft_hfft")) and dims[-1] in sizes:
+        sizes[dims[-1]] = sizes[dims[-1]] // 2 + 1
+    return {
+        axis: size
+        for axis, size in sizes.items()
+        if not is_static(size, x.shape[axis]) and not statically_known_true(size == x.shape[axis])
+    }
+
+
+@register(_PUBLIC_TRANSFORMS)
+@register(_PUBLIC_TRANSFORMS, complex=True)
+@Decomposition
+def transform_at_length(self: AnyTensor, *args: Any, aten_operator: Any) -> Any:
+    """torch's decomposition either cuts or pads a dynamic dimension, as the example needs."""
+    lengths, dim, _ = args
+    for axis, size in _unsettled_sizes(self, lengths, dim, aten_operator).items():
+        shape = [*self.shape]
+        shape[axis] = size
+        padded = torch.cat([self, self.new_zeros(shape)], axis)
+        self = padded.index_select(axis, torch.arange(size, device=self.device))
+    # Not `by_torch`, whose decomposition ends in primitives that have no overload.
+    return aten_operator.decompose(self, *args)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import AnyValue, Size
-from dispatch.overloads.vocabulary import Tensor, Value, is_static, op, size_of
+from dispatch.overloads.types import AnyTensor, AnyValue, Size
+from dispatch.overloads.vocabulary import Tensor, Value, aten, is_static, op, size_of
 from dispatch.torch_internals import statically_known_true
 
 
@@ -64,3 +65,23 @@ def pad_in_a_circle(self: AnyValue, pad: Sequence[Size], mode: str, value: Any =
         tail = op.Slice(self, size - op.Max(before, 0), size, [axis])
         self = op.Concat(tail, self, op.Slice(self, [0], op.Max(after, 0), [axis]), axis=axis)
     return self
+
+
+def _has_dynamic_padding(padding: Sequence[int], transposed: bool) -> bool:
+    return not transposed and not is_static(*padding)
+
+
+@register("aten::convolution", when=_has_dynamic_padding)
+@Decomposition
+def convolution_of_padded(
+    input: AnyTensor,
+    weight: AnyTensor,
+    bias: AnyTensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    *args: Any,
+) -> Any:
+    """Conv takes its padding as an attribute, but `"same"` follows a dynamic kernel's size."""
+    amounts = [amount for amount in reversed(padding) for _ in range(2)]
+    padded = aten.constant_pad_nd(input, amounts)
+    return aten.convolution(padded, weight, bias, stride, [0] * len(padding), *args)

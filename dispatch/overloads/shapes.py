@@ -11,6 +11,7 @@ from dispatch.overloads.types import AnyTensor, AnyValue, Number, Size
 from dispatch.overloads.vocabulary import (
     Tensor,
     Value,
+    by_torch,
     count_of,
     in_the_example,
     is_static,
@@ -164,3 +165,10 @@ def pixel_unshuffle(self: AnyValue, downscale_factor: int) -> Value:
     height, width = (op.Div(size_of(self, dim), factor) for dim in (-2, -1))
     split = [channels, height, factor, width, factor]
     return _regrouped(self, split, [0, 2, 4, 1, 3], [channels * factor * factor, height, width])
+
+
+@register("aten::im2col", when=_has_dynamic_size)
+@Decomposition
+def patches(self: AnyTensor, *args: Any, aten_operator: Any) -> Any:
+    """torchlib leaves one size to be inferred, which an empty batch does not allow."""
+    return by_torch(aten_operator, self, *args)

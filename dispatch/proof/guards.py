@@ -49,10 +49,11 @@ def _is_general(environment: Any, question: Any, answer: Any) -> bool:
     # What is left is mostly true of all sizes, but beyond sympy to prove, so it is tried out.
     known = [item for item in environment.get_axioms() if isinstance(item, sympy.Eq)]
     known = [item for item in known if item.free_symbols <= {*symbols}]
+    fixed = {item.lhs: item.rhs for item in known if item.lhs.is_Symbol and item.rhs.is_Integer}
     possible = [
-        sizes
+        sizes | fixed
         for sizes in _trial_sizes(environment, symbols)
-        if all(equation.xreplace(sizes) for equation in known)
+        if all(equation.xreplace(sizes | fixed) for equation in known)
     ]
     return bool(possible) and all(question.xreplace(sizes) == answer for sizes in possible)
 

@@ -3,13 +3,26 @@
 import torch
 
 from tests.cases import DYNAMIC
-from tests.cases.operands import calls, joined, mask, odd, places, rows, whole, x, z
+from tests.cases.operands import call, calls, joined, mask, odd, places, rows, whole, x, z
 from tests.helpers import tensor
 
 COMPLEX = {"dtype": torch.complex64}
 volume = tensor(torch.complex64, 1, 3, 3, 4)
 
+KINDS = "fft ifft rfft irfft hfft ihfft".split()
+LENGTHS = {"": 6, "2": (2, 6), "n": (4, 3)}
+TRANSFORMS = {
+    f"aten::fft_{kind}{rank}": [
+        (*call(f"aten::fft_{kind}{rank}", x, lengths), DYNAMIC),
+        # The transforms of real signals take no complex one.
+        *([] if kind in ("rfft", "ihfft") else [call(f"aten::fft_{kind}{rank}", z, lengths)]),
+    ]
+    for kind in KINDS
+    for rank, lengths in LENGTHS.items()
+}
+
 CASES = joined(
+    TRANSFORMS,
     calls(
         ("as_strided", z, [2, 2], [1, 3]),
         ("alias detach diagonal diagonal_copy tril triu zeros_like ones_like lift_fresh_copy", z),
@@ -94,4 +107,4 @@ CASES = joined(
 )
 ONLY_RUN = {"aten::empty_like", "aten::new_empty", "aten::empty.memory_format"}
 # The built-in functions fail only at other sizes, or on other runtimes.
-RIGHT_WITHOUT = {"aten::_fft_r2c", "aten::_fft_c2c", "aten::_fft_c2r"}
+RIGHT_WITHOUT = {"aten::_fft_r2c", "aten::_fft_c2c", "aten::_fft_c2r", *TRANSFORMS}

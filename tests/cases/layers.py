@@ -57,12 +57,18 @@ def chunked_loss(reduction):
 _FLASH = "aten::_scaled_dot_product_flash_attention_for_cpu"
 
 
+def same_convolution(image, kernel):
+    return functional.conv3d(image[None], kernel[None], padding="same")
+
+
 def dynamic(name, *args):
     return [(*call(name, *args), DYNAMIC)]
 
 
 CASES = joined(
     {_FLASH: [(lambda x: operator(_FLASH)(x, x, x), heads)]},
+    {"aten::im2col": dynamic("aten::im2col", cube, [2, 3], [1, 1], [1, 0], [1, 2])},
+    {"aten::convolution": [(same_convolution, cube, cube[:, :, :3, :3], DYNAMIC)]},
     calls(("_adaptive_avg_pool2d", cube, [2, 3])),
     calls(
         (
@@ -231,5 +237,5 @@ CASES = joined(
     },
 )
 STATIC_ONLY = {"aten::upsample_bilinear2d.vec"}
-# The built-in function is right at the example's size, and at no other.
-RIGHT_WITHOUT = {"aten::_adaptive_avg_pool2d"}
+# The built-in functions fail only at other sizes than the example's.
+RIGHT_WITHOUT = {"aten::_adaptive_avg_pool2d", "aten::im2col"}

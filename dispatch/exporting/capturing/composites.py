@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from dispatch.matching.arguments import example_of
 from dispatch.overloads import alignments, histograms
 from dispatch.overloads.vocabulary import aten, in_the_example, is_static
 
@@ -167,10 +168,19 @@ def _narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
 
 
 def _tensor_split(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    if not args or not isinstance(args[0], Tensor) or not args[0].ndim:
-        return input.tensor_split(*args, **kwargs)
-    indices, dim = args[0], args[1] if len(args) > 1 else kwargs.get("dim", 0)
+    indices = args[0] if args else kwargs.get("sections")
+    dim = args[1] if len(args) > 1 else kwargs.get("dim", 0)
     size = input.shape[dim]
+    if type(indices) is int and indices > 0 and not is_static(size):
+        # torch asks which pieces get the remainder, which would hold the model to one answer.
+        least, spare = size // indices, size % indices
+        ends = [piece * least + torch.sym_min(piece, spare) for piece in range(indices + 1)]
+        return tuple(
+            input.index_select(dim, torch.arange(start, end, device=input.device))
+            for start, end in itertools.pairwise(ends)
+        )
+    if not isinstance(indices, Tensor) or not indices.ndim:
+        return input.tensor_split(*args, **kwargs)
     bounds = [0, *torch.where(indices < 0, indices + size, indices), size]
     places = torch.arange(size, device=input.device)
     return tuple(
@@ -184,6 +194,9 @@ def _has_wrong_shape(node: Node) -> bool:
     if packet is aten.unique_consecutive:
         dim: Any = node.args[3] if len(node.args) > 3 else node.kwargs.get("dim")
         return dim is not None and bool(dim < 0)
+    if node.target is aten.tensor_split.sections:
+        axis: Any = node.args[2] if len(node.args) > 2 else 0
+        return not is_static(example_of(node.args[0]).shape[axis])
     return packet in (aten.squeeze, aten.squeeze_copy) and any(
         not is_static(size) and in_the_example(size) == 1 for size in node.meta["val"].shape
     )

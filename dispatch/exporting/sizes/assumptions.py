@@ -56,8 +56,15 @@ class Assumptions:
         space = Space(found.axes)
         trial = Trial(source, program, space)
         holding = [item for item in on_sizes if not space.breaks(item, space.example)]
-        for condition in on_sizes:
+        # A model's own branches come first, so that no operator is blamed for one.
+        for condition in sorted(on_sizes, key=lambda item: item.origin is Origin.OPERATOR):
             witnesses = space.witnesses(condition, holding) if condition in holding else []
+            if condition.origin is Origin.OPERATOR:
+                witnesses = [
+                    sizes
+                    for sizes in witnesses
+                    if not any(space.breaks(harm.condition, sizes) for harm in found.harms)
+                ]
             witness = trial.harm(condition, witnesses if condition in holding else [space.example])
             found.fits_example &= witness != space.example
             if witness is not None and all(witness != harm.witness for harm in found.harms):

@@ -42,6 +42,7 @@ class Trial:
         self._has_values = not eager.is_on_meta_device(source, program)
         self._has_examples = bool(source.args or source.kwargs)
         self._graph_runs: dict[object, _GraphRun] = {}
+        self._eager_runs: dict[object, list[Any] | None] = {}
 
     def harm(self, condition: Condition, witnesses: Sequence[Sizes]) -> Sizes | None:
         """Return a witness at which the program may differ from eager, if there is one."""
@@ -56,29 +57,37 @@ class Trial:
         is_edge |= sizes == self._space.example
         if not self._has_examples:
             return condition.origin is not Origin.OPERATOR and not is_edge
-        if condition.origin is Origin.OPERATOR:
-            # Every operator asks whether it is empty, and every translation allows for that.
-            if 0 in sizes.values() and sizes != self._space.example:
-                return False
-            graph = self._run_graph(sizes)
-            return graph.results is not None and graph.odd_node is not None
+        is_operators = condition.origin is Origin.OPERATOR
+        # Every operator asks whether it is empty, and every translation allows for that.
+        if is_operators and 0 in sizes.values() and sizes != self._space.example:
+            return False
         graph = self._run_graph(sizes)
+        is_odd = graph.results is not None and graph.odd_node is not None
+        if is_operators and is_odd:
+            return True
         if not self._can_run(sizes) or isinstance(self._source.model, ExportedProgram):
             if condition.origin is Origin.OWN_MODEL:
                 return True
-            return graph.results is not None and (graph.odd_node is not None or not is_edge)
-        try:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)
-                expected = eager.run(self._resized(sizes), self._program).results
-        except Exception:
+            return is_odd or (graph.results is not None and not is_edge and not is_operators)
+        expected = self._run_eagerly(sizes)
+        if expected is None:
             # Eager refuses these sizes. If the user asked for that, the file should refuse too.
             is_asked = condition.origin is Origin.OWN_MODEL and not self._is_declared(sizes)
             return is_asked and graph.results is not None
-        # One run speaks for size 1, but not for a whole range of sizes.
-        if graph.results is None or graph.odd_node is not None or not is_edge:
+        # One run speaks for size 1, but not for a model's branch over a whole range of sizes.
+        if graph.results is None or is_odd or not (is_edge or is_operators):
             return True
+        # An operator that asked may have been decomposed since, for the example's answer.
         return bool(comparison.difference(comparison.flatten(graph.results), expected, _TOLERANCE))
+
+    def _run_eagerly(self, sizes: Sizes) -> list[Any] | None:
+        key = tuple(sizes.values())
+        if key not in self._eager_runs:
+            self._eager_runs[key] = None
+            with torch.random.fork_rng(devices=[]), contextlib.suppress(Exception):
+                torch.default_generator.manual_seed(0)
+                self._eager_runs[key] = eager.run(self._resized(sizes), self._program).results
+        return self._eager_runs[key]
 
     def _is_declared(self, sizes: Sizes) -> bool:
         """Say whether the file's own input shapes rule the sizes out, by sharing a name."""
