@@ -18,7 +18,7 @@ from benchmarks.judging import FAILS_LATE, RIGHT, VERDICTS, WRONG
 
 RESULTS = pathlib.Path(__file__).parent / "results"
 EXPORTERS = {"torch": "torch.onnx.export", "dispatch": "dispatch.export"}
-LEAST_RIGHT, MOST_BROKEN = 0.95, 0.003
+LEAST_RIGHT, MOST_BROKEN = 0.98, 0.001
 
 
 def shares(results, cases):
@@ -152,8 +152,8 @@ def main(words=None):
         print_cases(ours, verdict, arguments.width)
     details = collections.Counter(detail.partition(":")[0] for _, detail in ours.values())
     print(f"\nright but for the order of equal elements: {details['ties']}")
+    print(f"right only when held against eager's float64: {details[judging.ROUNDING]}")
     if arguments.resized:
-        print(f"right, but for the rounding of a long sum: {details['long sum']}")
         print(f"right, but with no other size to run at: {details['no other size']}")
     if arguments.agreement:
         print(f"check and export disagree: {details[judging.DISAGREES]}")

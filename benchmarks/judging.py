@@ -18,7 +18,8 @@ RIGHT, REFUSED, ANNOUNCED, FAILS_LATE, WRONG = VERDICTS = (
     "fails late",
     "wrong",
 )
-LONG_SUM_FACTOR = 4
+TIMES_EAGERS_ERROR, OF_LARGEST = 4, 1e-5
+ROUNDING = "rounding"
 DISAGREES = "check disagrees"
 TORCHS_OLDEST_OPSET, TORCHS_DEFAULT_OPSET = 18, 20
 
@@ -156,17 +157,26 @@ def _is_more_exact_and_says_so(setting, model, program, run):
 
 
 def _only_rounds_otherwise(model, run, inputs, expected):
-    """A sum of thousands of terms may miss the tolerance in eager too, as float64 shows."""
+    """Near a pole, or in a sum of thousands of terms, eager's float32 misses the tolerance too."""
     if not all(item.dtype is torch.float32 and item.numel() for item in (*inputs, *expected)):
         return False
-    wide = [item.double() for item in inputs]
-    actual, exact = run(inputs), model.eager(0, wide)
-    if model.is_random or [item.shape for item in actual] != [item.shape for item in expected]:
+    if model.is_random or model.name in factorisations.JUDGED:
         return False
-    return all(
-        (ours - truth).abs().max() <= LONG_SUM_FACTOR * (eager - truth).abs().max()
+    actual, exact = run(inputs), model.eager(0, [item.double() for item in inputs])
+    if [(x.dtype, x.shape) for x in actual] != [(x.dtype, x.shape) for x in expected]:
+        return False
+    return not comparison.difference(actual, [item.float() for item in exact]) or all(
+        (ours - truth).abs().max()
+        <= min(TIMES_EAGERS_ERROR * (eager - truth).abs().max(), OF_LARGEST * truth.abs().max())
         for ours, eager, truth in zip(actual, expected, exact, strict=True)
     )
+
+
+def _outcome(model, run, inputs, expected):
+    outcome = _compare(model, run, inputs, expected)
+    if outcome[0] == WRONG and _only_rounds_otherwise(model, run, inputs, expected):
+        return RIGHT, ROUNDING
+    return outcome
 
 
 def _judge_program(setting, model, program, expected):
@@ -181,18 +191,17 @@ def _judge_program(setting, model, program, expected):
         run = setting.load(proto)
     except Exception as error:
         return FAILS_LATE, f"{stage}: {str(error)[:400]}"
-    outcome = _compare(model, run, model.inputs, expected)
+    outcome = _outcome(model, run, model.inputs, expected)
     if outcome[0] == WRONG and _is_more_exact_and_says_so(setting, model, program, run):
         return ANNOUNCED, outcome[1]
     if outcome[0] != RIGHT or not setting.resized:
         return outcome
     outcome = RIGHT, "no other size"
     for inputs, results in resizing.variants(model, proto.graph):
-        verdict, detail = _compare(model, run, inputs, results)
-        if verdict == WRONG and _only_rounds_otherwise(model, run, inputs, results):
-            verdict, detail = RIGHT, "long sum"
+        verdict, detail = _outcome(model, run, inputs, results)
         if verdict == RIGHT:
-            outcome = outcome if outcome[0] == ANNOUNCED else (RIGHT, detail)
+            is_notable = outcome[0] == ANNOUNCED or outcome[1] == ROUNDING
+            outcome = outcome if is_notable else (RIGHT, detail)
             continue
         detail += f" at sizes {[list(tensor.shape) for tensor in inputs]}"
         if not _is_announced(setting, model, program, inputs):

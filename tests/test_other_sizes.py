@@ -20,6 +20,10 @@ def there_and_back(x):
     return torch.fft.irfft2(torch.fft.rfft2(x) * 2, s=x.shape[-2:])
 
 
+def shrunk(x, mode, align_corners=False):
+    return functional.interpolate(x, scale_factor=0.7, mode=mode, align_corners=align_corners)
+
+
 # Each function has the example's shape, and then others.
 RESIZED = {
     "irfft2": (there_and_back, (2, 8, 8), (2, 7, 9), (1, 4, 5)),
@@ -27,6 +31,12 @@ RESIZED = {
     "mirrored": (lambda x: torch.fft.hfft2(x, (3, 8)), (2, 4, 7), (2, 2, 1), (1, 5, 9)),
     "sections": (lambda x: x.tensor_split(3, 1), (2, 5), (2, 7), (1, 6), (2, 2)),
     "patches": (lambda x: functional.unfold(x, (2, 3), 2, 1), (2, 3, 5, 5), (0, 3, 4, 7)),
+    "scaled": (lambda x: shrunk(x, "bilinear"), (1, 2, 8, 8), (1, 2, 90, 180), (2, 1, 10, 33)),
+    "cornered": (lambda x: shrunk(x, "bicubic", True), (1, 2, 8, 8), (1, 2, 90, 10)),
+    "groups": (lambda x: functional.group_norm(x, 1), (2, 3, 4), (2, 3, 0), (0, 3, 5), (1, 2, 9)),
+    "instances": (functional.instance_norm, (2, 3, 4), (2, 3, 0), (1, 2, 9)),
+    "dot": (lambda x: torch.einsum("i,ji->j", x[0], x), (2, 3), (2, 0), (4, 5)),
+    "variance": (lambda x: x.var(0, keepdim=True), (2, 4, 3), (2, 4, 0)),
     "cumprod": (lambda x: x.cumprod(1), (3, 4), (0, 4), (3, 0), (1, 9)),
     "scans": (lambda x: (*x.cummax(1), x.logcumsumexp(1)), (3, 4), (0, 4), (3, 0), (2, 1), (1, 9)),
     "roll": (lambda x: (x.roll(7, 0), x.roll(-2)), (3, 4), (0, 4), (5, 1)),
@@ -107,3 +117,21 @@ def test_an_empty_batch_of_pixels_is_unshuffled():
     """Eager hands an empty tensor back as it is, although its own fake kernel does not."""
     program = dynamic(lambda x: functional.pixel_unshuffle(x, 2), (2, 3, 4, 4))
     assert load(program)(torch.ones(0, 3, 6, 2))[0].shape == (0, 12, 3, 1)
+
+
+def test_a_scan_over_a_dynamic_axis_needs_no_recent_opset():
+    def scans(x):
+        return x.cummax(-1).values, x.logcumsumexp(0)
+
+    shapes = [dict.fromkeys(range(2), AUTO)]
+    program = export_right(scans, torch.randn(3, 4), dynamic_shapes=shapes, opset_version=12)
+    assert difference(program, scans, [torch.randn(5, 9)]) is None
+
+
+def test_fused_attention_says_that_it_takes_no_empty_batch():
+    def attend(x):
+        return functional.scaled_dot_product_attention(x, x, x)
+
+    shapes, x = [{0: AUTO}], torch.randn(2, 2, 3, 8)
+    assert not codes(export_right(attend, x, dynamic_shapes=shapes))
+    assert codes(export_right(attend, x, dynamic_shapes=shapes, opset_version=23)) == ["AD206"]

@@ -194,3 +194,36 @@ def test_a_first_element_is_assumed_only_where_a_call_relies_on_it(function, is_
     headlines = [item.headline for item in program.report.diagnostics]
     assert headlines == ["the model holds only where x.shape[0] != 0"] * is_announced
     assert load(program)(torch.ones(0, 2))[0].shape == (int(is_announced), 2)
+
+
+@pytest.mark.parametrize(
+    "is_special",
+    [lambda b, n: b == 1 and n > 8, lambda b, n: b == 1 and n == 1, lambda b, n: b == 1 and n % 2],
+)
+def test_a_branch_on_size_one_and_on_another_axis_is_announced(is_special):
+    def model(x):
+        return x * 2 if is_special(*x.shape) else x + 0
+
+    report = dispatch.check(model, (torch.ones(3, 4),), dynamic_shapes=({0: "b", 1: "n"},))
+    assert codes(report) == ["AD407"] and "x.shape[0] != 1" in str(report)
+
+
+def test_an_alias_that_depends_on_a_size_is_announced():
+    def model(x):
+        y = x * 1
+        y.t().contiguous().add_(1)
+        return y
+
+    assert "AD407" in codes(dispatch.check(model, (torch.ones(3, 4),), dynamic_shapes=AUTO))
+
+
+def test_an_axis_may_count_from_the_end_and_must_exist():
+    program = dispatch.export(torch.relu, (torch.ones(3, 4),), dynamic_shapes=({-1: "n"},))
+    assert not codes(program) and list(program.model.graph.inputs[0].shape) == [3, "n"]
+    with pytest.raises(ValueError, match=r"axis 5 of an input of shape \[3, 4\]"):
+        dispatch.export(torch.relu, (torch.ones(3, 4),), dynamic_shapes=({5: "n"},))
+
+
+def test_further_inputs_must_have_the_declared_sizes():
+    with pytest.raises(ValueError, match="takes only 3"):
+        dispatch.check(torch.relu, (torch.ones(3),), verify_inputs=[(torch.ones(5),)])

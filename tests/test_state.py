@@ -103,3 +103,69 @@ def test_running_statistics_can_be_exposed(name):
 def test_training_mode_without_an_effect_is_no_warning():
     model = nn.Sequential(nn.Dropout(0.0), nn.BatchNorm1d(4, track_running_stats=False))
     assert codes(dispatch.check(model, (torch.rand(2, 4),))) == []
+
+
+class Remembering(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.nothing, self.count = step, None, 0
+        self.pair, self.past, self.named = (torch.zeros(2),) * 2, [], {"last": torch.zeros(2)}
+        self.register_buffer("late", None)
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def through_pair(self, x):
+    self.pair = self.pair[1], x * 1
+    return self.pair[0] + x
+
+
+def through_list(self, x):
+    self.past.append(x * 1)
+    return sum(self.past)
+
+
+def through_dict(self, x):
+    self.named["last"] = self.named["last"] + x
+    return self.named["last"] * 2
+
+
+def through_nothing(self, x):
+    self.nothing = x / 2 if self.nothing is None else self.nothing + x
+    return self.nothing * 2
+
+
+def through_late_buffer(self, x):
+    self.late = x / 2 if self.late is None else self.late + x
+    return self.late * 2
+
+
+def through_count(self, x):
+    self.count += 1
+    return x * self.count
+
+
+def only_for_show(self, x):
+    self.nothing = x.softmax(0)
+    return x + 1
+
+
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [
+        (through_pair, "pair"),
+        (through_list, "past"),
+        (through_dict, "named.last"),
+        (through_nothing, "nothing"),
+        (through_late_buffer, "late"),
+        (through_count, "count"),
+        (only_for_show, None),
+    ],
+)
+def test_state_in_any_attribute_is_announced_and_the_model_is_left_as_it_was(step, name):
+    model = Remembering(step).eval()
+    report = dispatch.export(model, (torch.zeros(2),), verify=True, expose_state=True).report
+    assert codes(report) == ["AD408"] * bool(name) and (name or "no findings") in str(report)
+    assert (model.nothing, model.late, model.count, model.past) == (None, None, 0, [])
+    assert not model.named["last"].any() and not model.pair[1].any()

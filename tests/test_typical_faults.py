@@ -30,6 +30,16 @@ CASES = {
         lambda x: (x.view(torch.int32), torch.searchsorted(x.abs().cumsum(1), x)),
         REALS,
     ),
+    "a NaN among scattered maxima": (
+        lambda x: x.scatter_reduce(0, torch.zeros(2, 3).long(), x.log(), "amax"),
+        REALS,
+    ),
+    "a NaN in a float64 softmax": (lambda x: x.log().log_softmax(1), REALS.double()),
+    "large integers in einsum": (lambda n: torch.einsum("ij,k->i", n + 2**61, n[0]), COUNTS),
+    "a normalised vector": (
+        lambda x: REALS[1] * (x / (x.pow(2).mean(-1, True) + 1e-6).sqrt()),
+        REALS[0],
+    ),
     "autocast": (
         torch.autocast("cpu", dtype=torch.float16)(lambda x, y: torch.einsum("ab,cb->ac", x, y)),
         REALS,

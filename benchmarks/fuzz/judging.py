@@ -62,6 +62,8 @@ def judge(program, export=dispatch.export):
         if verdict in FAULTS and number and is_warned:
             if _is_ruled_out(exported, program.runs[0], inputs, detail):
                 verdict = "announced"
+        if verdict == "fails" and number and _is_named_limit(result.report, program, inputs):
+            verdict = "announced"
         outcomes.append(Outcome(verdict, detail, number))
     return max(outcomes, key=lambda outcome: list(VERDICTS).index(outcome.verdict))
 
@@ -97,6 +99,12 @@ def _is_ruled_out(exported, example, inputs, detail):
     except Exception as error:
         return _failure(error) != detail
     return False
+
+
+def _is_named_limit(report, program, inputs):
+    """A note says that ONNX Runtime's attention kernels raise on an empty tensor."""
+    is_noted = "may raise an error where a dynamic size is 0" in str(report)
+    return is_noted and not all(value.numel() for value in program.values(inputs))
 
 
 def _failure(error):

@@ -34,13 +34,16 @@ def _out_of_range(x, dtype):
     return not ((whole >= limits.min) & (whole < limits.max + 1.0)).all()
 
 
-def _quotient_overflows(x, y=None, s=None):
+def _has_no_quotient(x, y=None, s=None):
     divisor, dtype = (
         torch.as_tensor(s if y is None else y),
         torch.result_type(x, s if y is None else y),
     )
-    if dtype.is_floating_point or dtype is torch.bool or not dtype.is_signed:
+    if dtype.is_floating_point or dtype is torch.bool:
         return False
+    # Eager refuses to divide by 0, unless there is nothing to divide.
+    if not dtype.is_signed or not divisor.to(dtype).all():
+        return not divisor.to(dtype).all()
     return (x.to(dtype) == torch.iinfo(dtype).min).any() and (divisor.to(dtype) == -1).any()
 
 
@@ -61,6 +64,16 @@ def _multiplies_infinity_by_zero(x, *_, **__):
     """Whether a kernel multiplies by a weight of 0 or skips it is its own choice."""
     dtype = torch.promote_types(x.dtype, torch.float32)
     return not (x.to(dtype).square() * x.numel()).isfinite().all()
+
+
+def _squares_overflow(x, **_):
+    """What a variance is then depends on how the kernel adds up."""
+    return _multiplies_infinity_by_zero(x.nan_to_num(0, 0, 0))
+
+
+def _is_out_of_bounds(x, k):
+    """Eager checks no index into a tensor without elements."""
+    return not -len(x) <= k < len(x)
 
 
 def _positions(x, dim):
@@ -141,9 +154,14 @@ define(
     index_add=lambda x, y: x.index_add(0, _positions(x, 0), y),
     diff=lambda x, dim: x.diff(dim=dim),
     scatter_add=lambda x, dim: x.scatter_add(dim, _scattered(x, dim), x),
-    put_accumulating=lambda x, k: x.index_put((torch.tensor([k]),), x[:1], accumulate=True),
     to_float=lambda x, float_type: x.to(float_type),
     branch=lambda x, y: torch.cond(y.any(), lambda t: t + t, lambda t: t * t, (x,)),
+)
+define(
+    EXACT,
+    False,
+    _is_out_of_bounds,
+    put_accumulating=lambda x, k: x.index_put((torch.tensor([k]),), x[:1], accumulate=True),
 )
 define(EXACT, False, _shifts_bool, shift_left=lambda x, n: x << n, shift_right=lambda x, n: x >> n)
 define(
@@ -185,7 +203,7 @@ define(EXACT, True, _reads_sign_of_nan, **unary("signbit"), **binary("copysign")
 define(
     TIED,
     True,
-    _quotient_overflows,
+    _has_no_quotient,
     **binary("remainder fmod floor_divide"),
     **with_scalar("remainder fmod floor_divide"),
     divide_trunc=lambda x, y: torch.div(x, y, rounding_mode="trunc"),
@@ -211,7 +229,6 @@ define(
     **binary("logaddexp"),
     layer_norm=lambda x, width: functional.layer_norm(x, (width,)),
     rms_norm=lambda x, width: functional.rms_norm(x, (width,), eps=1e-5),
-    group_norm=lambda x: functional.group_norm(x, 1),
     normalize=lambda x, dim: functional.normalize(x, dim=dim),
 )
 define(
@@ -235,6 +252,7 @@ define(
     adaptive_pool=lambda x, n: functional.adaptive_avg_pool1d(x, n),
     avg_pool=lambda x, n, keep: functional.avg_pool1d(x, n, 1, n // 2, count_include_pad=keep),
 )
+define(SATURATING, False, _squares_overflow, group_norm=lambda x: functional.group_norm(x, 1))
 define(ROUNDED, False, _rounds_exponent, **with_scalar("pow"))
 define(
     SUMMED,

@@ -90,8 +90,13 @@ def model(reference: str) -> LoadedModel:
         with users_code(f"loading {reference}"):
             return LoadedModel(torch.export.load(reference), (), {})
     if not references.is_reference(reference):
-        raise ValueError(f"{reference} is neither a .pt2 file nor of the form {references.FORMS}")
+        raise ValueError(
+            f"{reference} is neither a .pt2 file nor of the form {references.FORMS}; "
+            "`check` also takes an .onnx file"
+        )
     function = references.resolve(reference)
+    if isinstance(function, torch.nn.Module):
+        raise ValueError(f"{reference} is a model: name a function that returns (model, args)")
     with users_code(reference):
         made = function()
     match made:

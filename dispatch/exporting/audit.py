@@ -5,6 +5,7 @@ import onnx_ir as ir
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location
 from dispatch.exporting.options import Options
+from dispatch.fusions.replacement import FUSED
 from dispatch.graph import inference, opset_changes, typed_nodes
 from dispatch.graph.builder import Draft
 from dispatch.graph.values import Value, parse_type
@@ -27,11 +28,17 @@ def audit(model: ir.Model, options: Options) -> list[Diagnostic]:
         is_changed = (
             not node.domain and version != judge.opset and opset_changes.fault(typed, version)
         )
-        if verdict.legal is not False and not is_changed:
+        is_taken = verdict.legal is not False and not is_changed
+        # A proof has told of the remarks on its own nodes, but not of those on a fused one.
+        if is_taken and not (verdict.legal and verdict.reason and FUSED in node.meta):
             continue
         origin = node.meta.get("node")
         location = LazyLocation.of(origin).location() if origin else Location(node=node.name)
         notes = (is_changed or verdict.reason,)
+        if is_taken:
+            headline = f"{typed} in the finished model can differ from eager"
+            found.append(Diagnostic(rules.KNOWN_DIFFERENCE, headline, None, (), location, notes))
+            continue
         grade = _legalise(node, version, options)
         if grade is None:
             headline = f"the target cannot run {typed} in the finished model"

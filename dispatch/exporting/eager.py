@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch.export.graph_signature import InputKind
 
 from dispatch.exporting import comparison
 from dispatch.exporting.capturing import caches
+from dispatch.exporting.capturing.attributes import Attributes
 from dispatch.exporting.source import Source
 from dispatch.torch_internals import pytree
 
@@ -40,20 +41,31 @@ def copied_leaves(source: Source, program: ExportedProgram) -> list[Any]:
     return [leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
 
 
-def run(source: Source, program: ExportedProgram) -> Run:
-    """Call the model on copies of its arguments and buffers."""
+def run(source: Source, program: ExportedProgram, after: Sequence[Source] = ()) -> Run:
+    """Call the model on copies of its arguments and buffers.
+
+    Args:
+        after: Calls to make first. What they leave in attributes, other than buffers, stays.
+    """
     module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
+    with undisturbed(), Attributes().restoring(module):
+        for earlier in after:
+            with torch.random.fork_rng(devices=[]):
+                _call(module, earlier, program)
+        return _call(module, source, program)
+
+
+def _call(module: torch.nn.Module, source: Source, program: ExportedProgram) -> Run:
     leaves = copied_leaves(source, program)
     given = source.with_leaves(program, leaves)
     held = dict(module.named_buffers(remove_duplicate=False)) | dict(module.named_parameters())
     signature = program.graph_signature
     changed = {*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()}
     state = {name: tensor.clone() for name, tensor in held.items() if name in changed}
-    with undisturbed(), _attributes_restored(module):
-        if state:
-            result = torch.func.functional_call(module, state, given.args, given.kwargs)
-        else:
-            result = module(*given.args, **given.kwargs)
+    if state:
+        result = torch.func.functional_call(module, state, given.args, given.kwargs)
+    else:
+        result = module(*given.args, **given.kwargs)
     return Run(comparison.flatten(caches.with_tensor_results(result)), leaves, state)
 
 
@@ -72,16 +84,3 @@ def is_on_meta_device(source: Source, program: ExportedProgram) -> bool:
     return any(
         item.is_meta or hasattr(item, "fake_mode") for item in tensors if torch.is_tensor(item)
     )
-
-
-@contextlib.contextmanager
-def _attributes_restored(module: torch.nn.Module) -> Iterator[None]:
-    """Undo what `forward` assigns, such as a table that it grew for a longer input."""
-    saved = [(vars(inner), dict(vars(inner))) for inner in module.modules()]
-    saved += [(held, dict(held)) for _, own in saved if type(held := own.get("_buffers")) is dict]
-    try:
-        yield
-    finally:
-        for attributes, before in saved:
-            attributes.clear()
-            attributes.update(before)

@@ -117,7 +117,8 @@ def export(
         program.save(
             f,
             include_initializers=bool(export_params),
-            keep_initializers_as_inputs=bool(keep_initializers_as_inputs),
+            # A weight that is neither stored nor an input would leave the file invalid.
+            keep_initializers_as_inputs=bool(keep_initializers_as_inputs or not export_params),
             external_data=bool(external_data),
         )
     return program

@@ -14,6 +14,8 @@ from dispatch.exporting import comparison, state
 
 def check_names(inputs: Sequence[str], outputs: Sequence[str]) -> None:
     """Raise a ValueError for names that no model can have."""
+    if isinstance(inputs, str) or isinstance(outputs, str):
+        raise ValueError("input_names and output_names are lists of names, and not one string")
     names = collections.Counter([*inputs, *outputs])
     if repeated := [name for name, count in names.items() if count > 1]:
         raise ValueError(f"the name {repeated[0]!r} is given to two inputs or outputs")

@@ -41,7 +41,7 @@ def translate(
     sizes.declare_fixed_axes(model)
     found = [*assembly.diagnostics, *_apply(own_rules, program), *_unused(options, assembly)]
     found += sizes.diagnostics(options.guard_sizes)
-    found += [*state.in_training(written), *state.reassigned(written)]
+    found += [*state.in_training(written), *state.reassigned(source, written, program)]
     if not options.expose_state:
         found += state.lost(program)
     if Report(assembly.diagnostics).ok:

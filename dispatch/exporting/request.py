@@ -29,6 +29,7 @@ from dispatch.exporting.example_arguments import DynamicAxes
 from dispatch.exporting.legacy_keywords import Flag
 from dispatch.exporting.options import Options, Repair, TranslationTable
 from dispatch.exporting.program import Program
+from dispatch.exporting.sizes import axes
 from dispatch.exporting.source import Source
 from dispatch.patterns.pattern import Pattern
 from dispatch.targets.selection import TargetLike
@@ -124,7 +125,7 @@ class Request:
             example_arguments.use_axes(source, self.dynamic_axes, *names)
         else:
             example_arguments.gather_starred_shapes(source)
-        return source
+        return axes.counted_from_the_front(source)
 
     def run(self) -> Program:
         """Return the finished program, or raise a DispatchError with every problem."""

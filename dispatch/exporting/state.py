@@ -11,14 +11,21 @@ from torch.fx import Node
 from dispatch import torch_internals
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
-from dispatch.exporting import functional_form
-from dispatch.exporting.capturing import assignments
+from dispatch.exporting import comparison, eager, functional_form
+from dispatch.exporting.capturing import assignments, capture_failures
+from dispatch.exporting.sizes import axes
+from dispatch.exporting.source import Source
 from dispatch.matching import operators, traits
 from dispatch.matching.locations import LazyLocation
 
 # The key in an output's `meta` for the input whose next value it is.
 UPDATES = "dispatch.updates"
 
+_NAMED = 4
+_KEEP_IT_VISIBLE = (
+    "pass it in and return it, or make it a buffer that keeps its shape and export "
+    "with expose_state=True"
+)
 _KINDS = {
     OutputKind.BUFFER_MUTATION: "buffer",
     OutputKind.PARAMETER_MUTATION: "parameter",
@@ -52,22 +59,44 @@ def lost(program: ExportedProgram) -> Iterator[Diagnostic]:
         yield LazyLocation.of(change.node).attach(Diagnostic(rules.STATE_LOST, headline))
 
 
-def reassigned(program: ExportedProgram) -> Iterator[Diagnostic]:
-    """Warn of each tensor that `forward` reads, and replaces with one that no write can hold."""
-    signature, assigned = (
-        program.graph_signature,
-        program.graph_module.meta.get(assignments.KEY, ()),
-    )
+def reassigned(
+    source: Source, written: ExportedProgram, functional: ExportedProgram
+) -> Iterator[Diagnostic]:
+    """Warn of each attribute that `forward` reads, and changes in a way that no write can hold."""
+    signature, assigned = written.graph_signature, written.graph_module.meta.get(assignments.KEY)
+    if not assigned:
+        return
     names = {**signature.inputs_to_lifted_tensor_constants, **signature.inputs_to_buffers}
-    for node in program.graph.find_nodes(op="placeholder"):
-        if node.users and names.get(node.name) in assigned:
-            headline = f"forward replaces the tensor {names[node.name]}, and the file does not"
-            help = (
-                "pass it in and return it, or make it a buffer that keeps its shape and export "
-                "with expose_state=True"
-            )
-            found = Diagnostic(rules.STATE_LOST, headline, help=help)
-            yield LazyLocation.of(next(iter(node.users))).attach(found)
+    placeholders = written.graph.find_nodes(op="placeholder")
+    read = [node for node in placeholders if node.users and names.get(node.name) in assigned]
+    for node in read:
+        headline = f"forward replaces the tensor {names[node.name]}, and the file does not"
+        found = Diagnostic(rules.STATE_LOST, headline, help=_KEEP_IT_VISIBLE)
+        yield LazyLocation.of(next(iter(node.users))).attach(found)
+    # Most other changes are harmless: a table that is made once, or a result kept for a plot.
+    if not read and _remembers(source, functional):
+        headline = f"forward changes {', '.join(sorted(assigned)[:_NAMED])}, and the file does not"
+        notes = ("in eager, a later call gives another answer than the first",)
+        location = capture_failures.location_of([], getattr(source.model, "forward", None))
+        yield Diagnostic(
+            rules.STATE_LOST, headline, location=location, notes=notes, help=_KEEP_IT_VISIBLE
+        )
+
+
+def _remembers(source: Source, program: ExportedProgram) -> bool:
+    """Say whether earlier calls change eager's answer. A model on the meta device cannot tell."""
+    if eager.is_on_meta_device(source, program):
+        return False
+    other = axes.resized(source, program, {}, perturb=True)
+    try:
+        first = eager.run(other, program)
+    except Exception:
+        return False  # It has no answer to compare with.
+    try:
+        later = eager.run(other, program, after=[other, source, other])
+    except Exception:
+        return True
+    return bool(comparison.difference(later.results, first.results))
 
 
 def expose(model: ir.Model, program: ExportedProgram, value_of: Callable[[Node], ir.Value]) -> None:

@@ -45,6 +45,8 @@ def verify(
         raise ValueError("verification needs example arguments, and the program has none")
     cases = [_Case(source, "")]
     cases += [_Case(item, f" on verify_inputs[{i}]") for i, item in enumerate(others)]
+    for case in cases[1:]:
+        _require_declared_sizes(case, program)
     cases += _other_sizes(source, translated)
     verifier = _Verifier(program, options)
     with contextlib.ExitStack() as stack:
@@ -58,6 +60,20 @@ def verify(
     if every_node or verifier.is_random:
         return node_verification.compare(source, program, options)
     return []
+
+
+def _require_declared_sizes(case: _Case, program: ExportedProgram) -> None:
+    placeholders = program.graph.find_nodes(op="placeholder")
+    pairs = zip(placeholders, program.graph_signature.input_specs, strict=True)
+    inputs = [node for node, spec in pairs if spec.kind is InputKind.USER_INPUT]
+    for node, given in zip(inputs, case.source.leaves(program), strict=False):
+        sizes = (getattr(item, "shape", ()) for item in (example_of(node), given))
+        for axis, (declared, size) in enumerate(zip(*sizes, strict=False)):
+            if type(declared) is int and declared != size:
+                raise ValueError(
+                    f"axis {axis} of {node.name} has the size {size}{case.description}, but the "
+                    f"model takes only {declared}: name that axis in dynamic_shapes"
+                )
 
 
 def _other_sizes(source: Source, translated: torch.onnx.ONNXProgram) -> Iterator[_Case]:

@@ -17,6 +17,8 @@ from dispatch.targets.judge import Judge
 from dispatch.targets.kernels import KernelTarget
 
 MICROSOFT = "com.microsoft"
+# The key in the `meta` of a node that stands for a whole layer.
+FUSED = "dispatch.fused"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Replacement:
                 value.name = ""
         self._drafts.append(draft)
         self._kernels.append(draft)
+        draft.meta[FUSED] = True
         return draft.outputs
 
     def constant(self, numbers: Any, dtype: Any = np.float32) -> ir.Value:

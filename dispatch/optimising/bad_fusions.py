@@ -124,6 +124,17 @@ def power_before_mean(mean: ir.Node, position: int) -> bool:
     return any(number(power.inputs[1]) != 2 for power in _producers(mean.inputs[position], "Pow"))
 
 
+@_bad_fusion("Mul")
+def normalised_whole_before_weight(product: ir.Node, position: int) -> bool:
+    """The weight is told from the data by its rank. With equal ranks the model fails to load."""
+    ranks = {len(sizes_of(value) or ()) for value in product.inputs}
+    return len(ranks) == 1 and any(
+        set(sizes_of(root.outputs[0]) or ()) == {1}
+        for quotient in _producers(product.inputs[position], "Div")
+        for root in _producers(quotient.inputs[1], "Sqrt")
+    )
+
+
 @_bad_fusion("Gather")
 def range_before_gather(gather: ir.Node, position: int) -> bool:
     """The range becomes a Slice, in which a negative bound counts from the end."""

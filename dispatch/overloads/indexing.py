@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from onnxscript.function_libs.torch_lib.ops import core
 
+from dispatch.graph.assumptions import is_finite
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.division import floor_divide
 from dispatch.overloads.registering import register
@@ -164,6 +165,9 @@ def _scatter(
         neutral = {"add": 0, "mul": 1}.get(reduction or "")
         self = scatter(self, src if neutral is None else filled(neutral, index), None)
     result = scatter(self, src, reduction)
+    if reduction in ("max", "min") and self.dtype.is_floating_point() and not is_finite():
+        old, new = (op.Cast(op.IsNaN(item), to=FLOAT) for item in (self, src))
+        return op.Where(scatter(old, new, "add") > 0, math.nan, result)
     if reduce != "mean":
         return result
     count = scatter(filled(include_self, self), filled(1, index), "add")
@@ -196,14 +200,15 @@ def scatter_add(self: Real, dim: int, index: Integer, src: Real) -> Value:
 def _reduces_wrongly(
     self: Tensor, index: Tensor, src: Tensor, reduce: str, include_self: bool
 ) -> bool:
-    return reduce == "mean" or not include_self or _is_irregular(self, index, src)
+    is_special = reduce == "mean" or (reduce in ("amax", "amin") and self.is_floating_point())
+    return is_special or not include_self or _is_irregular(self, index, src)
 
 
 @register("aten::scatter_reduce.two", when=_reduces_wrongly)
 def scatter_reduce(
     self: Real, dim: int, index: Integer, src: Real, reduce: str, *, include_self: bool
 ) -> Value:
-    """torchlib has no mean, and without `include_self` starts from finite limits."""
+    """torchlib has no mean, may drop a NaN, and starts from finite limits without `self`."""
     return _scatter(self, dim, index, src, reduce, include_self)
 
 

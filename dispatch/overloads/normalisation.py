@@ -10,6 +10,7 @@ from dispatch.overloads.vocabulary import (
     by_torch,
     count_of,
     in_full_precision,
+    is_static,
     op,
     size_of,
 )
@@ -26,7 +27,14 @@ def _normalised(x: Value, weight: Value, bias: Value, eps: float) -> Value:
         op.Expand(op.CastLike(neutral, x), size_of(x, 1)) if item is None else op.CastLike(item, x)
         for item, neutral in ((weight, 1), (bias, 0))
     )
-    return op.InstanceNormalization(_near_zero(x), weight, bias, epsilon=eps)
+    if all(is_static(size) and size for size in x.shape[2:]):
+        return op.InstanceNormalization(_near_zero(x), weight, bias, epsilon=eps)
+    # The mean of an empty plane is undefined, so an empty batch stands for such planes.
+    length = count_of(x, range(2, len(x.shape)))
+    sizes = size_of(x, 0) * op.Min(length, 1), size_of(x, 1), op.Max(length, 1)
+    planes = op.Reshape(x, op.Concat(*sizes, axis=0), allowzero=True)
+    result = op.InstanceNormalization(_near_zero(planes), weight, bias, epsilon=eps)
+    return op.Reshape(result, op.Shape(x), allowzero=True)
 
 
 @register("aten::instance_norm", when=lambda use_input_stats: use_input_stats)

@@ -1,5 +1,6 @@
 """Resizing where float32 rounding, or a scale that eager ignores, picks other pixels."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import FloatTensor, Real
+from dispatch.overloads.types import Float, FloatTensor, Real
 from dispatch.overloads.vocabulary import (
     DOUBLE,
     FLOAT,
@@ -28,6 +29,7 @@ _LARGEST_SIZE = 2**14
 _SMALL_IMAGE = 128
 _LINEAR = ["aten::upsample_bilinear2d", "aten::upsample_linear1d", "aten::upsample_trilinear3d"]
 _LINEAR_VECTOR_FORMS = [f"{name}.vec" for name in _LINEAR]
+_SMOOTH_VECTOR_FORMS = [*_LINEAR_VECTOR_FORMS, "aten::upsample_bicubic2d.vec"]
 _NEAREST = [
     "aten::upsample_nearest2d.vec",
     "aten::upsample_nearest2d",
@@ -200,9 +202,44 @@ def uses_scales(self: Tensor, output_size: Any, align_corners: bool, *scales: An
     )
 
 
+def _has_unsteady_static_size(input: Tensor, output_size: Any, scale_factors: Any) -> bool:
+    return is_static(*input.shape) and _has_unsteady_size(input, output_size, scale_factors)
+
+
+def _has_unsteady_dynamic_size(input: Tensor, output_size: Any, scale_factors: Any) -> bool:
+    return not is_static(*input.shape) and _has_unsteady_size(input, output_size, scale_factors)
+
+
 @register([*_LINEAR, "aten::upsample_bicubic2d"], when=uses_scales)
-@register([*_LINEAR_VECTOR_FORMS, "aten::upsample_bicubic2d.vec"], when=_has_unsteady_size)
+@register(_SMOOTH_VECTOR_FORMS, when=_has_unsteady_static_size)
 @Decomposition
 def interpolate_by_index(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
-    """Resize takes a size or a scale, and rounds the one from the other otherwise than eager."""
+    """Resize takes a size or a scale, and eager both, which need not agree."""
     return by_torch(aten_operator, self, *args)
+
+
+@register(_SMOOTH_VECTOR_FORMS, when=_has_unsteady_dynamic_size)
+def interpolate_and_trim(
+    input: Float,
+    output_size: None,
+    align_corners: bool,
+    scale_factors: Sequence[float],
+    *,
+    aten_operator: Any,
+) -> Value:
+    """Resize rounds the size in float32. With each scale rounded up, it has no pixel too few."""
+    axes = list(range(2, len(input.shape)))
+    counts = [
+        op.Cast(op.Cast(size_of(input, axis), to=DOUBLE) * scale, to=INT64)
+        for axis, scale in zip(axes, scale_factors, strict=True)
+    ]
+    mode = "cubic" if "cubic" in aten_operator.name() else "linear"
+    if align_corners:
+        sizes = op.Concat(op.Shape(input, end=2), *counts, axis=0)
+        return op.Resize(
+            input, None, None, sizes, mode=mode, coordinate_transformation_mode="align_corners"
+        )
+    scales = np.array([1, 1, *scale_factors], np.float32)
+    scales = np.where(scales < [1, 1, *scale_factors], np.nextafter(scales, math.inf), scales)
+    resized = op.Resize(input, None, scales, mode=mode)
+    return op.Slice(resized, [0] * len(axes), op.Concat(*counts, axis=0), axes)

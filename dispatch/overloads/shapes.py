@@ -172,3 +172,14 @@ def pixel_unshuffle(self: AnyValue, downscale_factor: int) -> Value:
 def patches(self: AnyTensor, *args: Any, aten_operator: Any) -> Any:
     """torchlib leaves one size to be inferred, which an empty batch does not allow."""
     return by_torch(aten_operator, self, *args)
+
+
+@register("prims::broadcast_in_dim")
+@Decomposition
+def broadcast_in_dim(
+    a: AnyTensor, shape: Sequence[int], broadcast_dimensions: Sequence[int]
+) -> Tensor:
+    """torchlib's Reshape reads a size of 0 as the order to copy another size."""
+    for dim in range(len(shape)):
+        a = a if dim in broadcast_dimensions else a.unsqueeze(dim)
+    return a.expand(shape)

@@ -31,6 +31,8 @@ class Judge:
         if allowed.legal is False:
             return allowed
         verdict = self.target.judge(node)
+        if isinstance(verdict, bool):
+            verdict = Verdict(verdict)
         if not isinstance(verdict, Verdict):
             raise TypeError(f"a target's judge must return a Verdict, not {verdict!r:.60}")
         if verdict.legal is False and not verdict.reason:

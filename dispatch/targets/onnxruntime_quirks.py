@@ -39,9 +39,24 @@ def _has_short_awkward_length(node: TypedNode) -> bool:
     return isinstance(length, int) and length.bit_count() > 1 and length <= 512
 
 
+def _may_be_empty(node: TypedNode) -> bool:
+    return any(not isinstance(size, int) for shape in node.shapes[:3] for size in shape or ())
+
+
+def _may_sum_nothing(node: TypedNode) -> bool:
+    """Say whether an Einsum of operands of unequal ranks sums over an axis that can be empty."""
+    given, _, wanted = node.attribute("equation", "").partition("->")
+    terms = given.split(",")
+    return len({len(term) for term in terms}) > 1 and any(
+        label not in wanted and not (isinstance(size, int) and size)
+        for term, shape in zip(terms, node.shapes, strict=False)
+        for label, size in zip(term, shape or (), strict=False)
+    )
+
+
 QUIRKS = [
     Quirk(
-        "ReduceSum ReduceProd",
+        "ReduceSum ReduceProd Einsum",
         Effect.WRONG,
         "ONNX Runtime computes {node} in float64, which rounds beyond 2**53 and does not wrap",
         dtypes=["int64"],
@@ -101,6 +116,25 @@ QUIRKS = [
         Effect.FAILS,
         "ONNX Runtime cannot run {node} on an empty tensor",
         when=lambda node: any(0 in (shape or ()) for shape in node.shapes[:3]),
+    ),
+    Quirk(
+        "Attention com.microsoft::GroupQueryAttention com.microsoft::MultiHeadAttention",
+        Effect.LIMITED,
+        "ONNX Runtime's {node} may raise an error where a dynamic size is 0",
+        when=_may_be_empty,
+    ),
+    Quirk(
+        "Einsum",
+        Effect.WRONG,
+        "ONNX Runtime's {node} can divide by the size of an empty axis, which ends the process",
+        when=_may_sum_nothing,
+    ),
+    Quirk(
+        "LogSoftmax",
+        Effect.WRONG,
+        "ONNX Runtime's {node} puts a small number in the place of a sum that is NaN",
+        dtypes=["float64"],
+        when=_is_from_a_graph,
     ),
     Quirk(
         "ReduceLogSumExp",

@@ -14,13 +14,15 @@ class Effect(enum.Enum):
     FAILS = "it does not load or does not run"
     WRONG = "it gives a wrong value"
     SLOW = "it is right, at a cost"
+    LIMITED = "it is right, but raises an error on some inputs, which the report then names"
 
 
 class Quirk(NamedTuple):
     """One fact about a runtime.
 
     Attributes:
-        op_types: The operators that it is about, separated by spaces.
+        op_types: The operators that it is about, separated by spaces. One of another
+            domain is written `domain::name`.
         reason: What the runtime does. `{node}` stands for the node.
         dtypes: The dtypes of the first input, as torch names them; by default all.
         when: A further condition on the node.
@@ -45,6 +47,8 @@ class Quirk(NamedTuple):
         """Return the verdict on a node that has the quirk."""
         if self.effect is Effect.SLOW:
             return Verdict(True, cost=self.cost(node) if callable(self.cost) else self.cost)
+        if self.effect is Effect.LIMITED:
+            return Verdict(True, self.reason.format(node=node))
         return Verdict(False, self.reason.format(node=node), wrong=self.effect is Effect.WRONG)
 
 
@@ -54,13 +58,16 @@ class Quirks:
     def __init__(self, quirks: Iterable[Quirk]) -> None:
         self._by_operator: dict[str, list[Quirk]] = collections.defaultdict(list)
         # A node that is both wrong and slow is wrong.
-        for quirk in sorted(quirks, key=lambda quirk: quirk.effect is Effect.SLOW):
+        for quirk in sorted(
+            quirks, key=lambda quirk: quirk.effect in (Effect.SLOW, Effect.LIMITED)
+        ):
             for op_type in quirk.op_types.split():
                 self._by_operator[op_type].append(quirk)
 
     def verdict(self, node: TypedNode) -> Verdict | None:
         """Return the verdict of the first quirk that the node has, if it has one."""
-        for quirk in () if node.domain else self._by_operator.get(node.op_type, ()):
+        name = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+        for quirk in self._by_operator.get(name, ()):
             if quirk.applies_to(node):
                 return quirk.verdict(node)
         return None

@@ -18,6 +18,8 @@ _BY_NAME: dict[str, Target] = {"spec": SpecificationTarget(), "onnx": DefaultTar
 
 def select(target: TargetLike) -> Target:
     """Take the name of a target, a target file or a target."""
+    if isinstance(target, type):
+        raise ValueError(f"the target is the class {target.__name__}: pass {target.__name__}()")
     if isinstance(target, Target):
         return target
     text = os.fspath(target)

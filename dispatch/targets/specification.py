@@ -94,7 +94,9 @@ class DefaultTarget:
 
     def __init__(self) -> None:
         quirks = onnxruntime_quirks.QUIRKS
-        self._quirks = Quirks(quirk for quirk in quirks if quirk.effect is not Effect.FAILS)
+        self._quirks = Quirks(
+            quirk for quirk in quirks if quirk.effect in (Effect.WRONG, Effect.SLOW)
+        )
 
     def judge(self, node: TypedNode) -> Verdict:
         """Apply the quirks, and then the specification."""

@@ -25,6 +25,7 @@ ascending = torch.tensor([-3.0, 0.0, 0.0, 4.0, 8.0])
 
 CASES = joined(
     {"aten::cat": [(lambda x: torch.cat([x, x.new_zeros(0), x], 1), x)]},
+    calls(("prims::broadcast_in_dim", x, [2, 3, 1, 4], [1, 3])),
     calls(
         ("index.Tensor", x, [rows[:2], ends]),
         ("index_put _unsafe_index_put", x, [rows[:2], ends], x[0, :2]),
@@ -113,6 +114,7 @@ REFUSALS = {
 # `roll` and others fail only at the size 0, which tests/test_other_sizes.py tries.
 RIGHT_WITHOUT = {
     "aten::squeeze.dims",
+    "prims::broadcast_in_dim",
     "aten::roll",
     "aten::repeat_interleave.self_int",
     "aten::pixel_shuffle",

@@ -231,11 +231,20 @@ CASES = joined(
         "aten::upsample_nearest2d.vec": dynamic(
             "aten::upsample_nearest2d.vec", tall, [224, 224], None
         ),
+        **{
+            name: dynamic(name, image, None, False, [0.7] * (image.ndim - 2))
+            for name, image in [
+                ("aten::upsample_linear1d.vec", line),
+                ("aten::upsample_bilinear2d.vec", cube),
+                ("aten::upsample_bicubic2d.vec", cube),
+                ("aten::upsample_trilinear3d.vec", volume),
+            ]
+        },
         "aten::upsample_nearest3d.vec": dynamic(
             "aten::upsample_nearest3d.vec", volume, [9, 4, 8], None
         ),
     },
 )
-STATIC_ONLY = {"aten::upsample_bilinear2d.vec"}
+STATIC_ONLY = {"aten::upsample_bilinear2d.vec", "aten::upsample_bilinear2d"}
 # The built-in functions fail only at other sizes than the example's.
 RIGHT_WITHOUT = {"aten::_adaptive_avg_pool2d", "aten::im2col"}

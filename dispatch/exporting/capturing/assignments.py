@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from dispatch.exporting.capturing.attributes import Attributes
 from dispatch.torch_internals import pytree, statically_known_true, sym_eq
 
-# The key in a program's `meta` for the names of the tensors whose assignment it does not hold.
+# The key in a program's `meta` for the names of the attributes whose change it does not hold.
 KEY = "dispatch.assigned"
 
 
@@ -18,7 +19,11 @@ def followed(module: torch.nn.Module) -> Iterator[set[str]]:
     lost: set[str] = set()
     before: dict[str, torch.Tensor] = {}
 
+    attributes = Attributes()
+
     def remember(*_: Any) -> None:
+        if not torch.compiler.is_dynamo_compiling():
+            attributes.remember(module)
         before.update(_tensors(module))
 
     def settle(_module: Any, _args: Any, result: Any) -> Any:
@@ -28,21 +33,31 @@ def followed(module: torch.nn.Module) -> Iterator[set[str]]:
             name for name in replaced if name in buffers and _fits(after[name], before[name])
         ]
         lost.update({*replaced} - {*written})
+        if not torch.compiler.is_dynamo_compiling():
+            lost.update(attributes.changed() - {*written})
         if not written:
-            return result
+            return _restored(attributes, result)
         # A result, or another buffer's new value, may be the very tensor that is written to.
         result = pytree.tree_map_only(torch.Tensor, torch.clone, result)
         for name, value in [(name, after[name].clone()) for name in written]:
             before[name].copy_(value)
             path, _, attribute = name.rpartition(".")
             setattr(module.get_submodule(path), attribute, before[name])
-        return result
+        return _restored(attributes, result)
 
     with contextlib.ExitStack() as stack:
-        if not isinstance(module, torch.jit.ScriptModule) and _tensors(module):
+        if not isinstance(module, torch.jit.ScriptModule):
+            stack.enter_context(Attributes().restoring(module))
             stack.enter_context(module.register_forward_pre_hook(remember))
             stack.enter_context(module.register_forward_hook(settle))
         yield lost
+
+
+def _restored(attributes: Attributes, result: Any) -> Any:
+    """torch takes a new buffer for a write to an input, and leaves its fake tensor behind."""
+    if not torch.compiler.is_dynamo_compiling():
+        attributes.restore()
+    return result
 
 
 def _tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:

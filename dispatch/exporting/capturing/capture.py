@@ -136,6 +136,8 @@ def failure(
     notes += capture_failures.installed_line(frames)
     location = capture_failures.location_of(frames, function)
     way = capture_failures.way_out(error) if rule is rules.CAPTURE_FAILED else ""
+    if rule is rules.DECOMPOSITION_FAILED:
+        way = capture_failures.way_out_of_write(error)
     return DispatchError([Diagnostic(rule, headline, None, (), location, tuple(notes), way)])
 
 

@@ -77,6 +77,13 @@ def way_out(error: BaseException) -> str:
     return next((way for sign, way in _WAYS_OUT.items() if re.search(sign, text)), _OTHERWISE)
 
 
+def way_out_of_write(error: BaseException) -> str:
+    """Return the help for a write that torch cannot make functional, if that is what failed."""
+    if not re.search(r"[Mm]utat|set_data|_set\b", str(error)):
+        return ""
+    return "keep a tensor that forward changes in a buffer, and write to it without `.data`"
+
+
 class FixedSizes:
     """Where sizes became fixed. torch complains of that only after the model has returned."""
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sympy
@@ -132,11 +132,39 @@ def relaxed(shapes: Any) -> Any:
 def with_ones_fixed(source: Source) -> Source:
     """Make each `Dim.AUTO` static whose size in the example is 1."""
 
+    def fix(tensor: Any, wishes: dict[int, Any]) -> dict[int, Any]:
+        pairs = wishes.items()
+        return {dim: wish for dim, wish in pairs if wish != Dim.AUTO or tensor.shape[dim] != 1}
+
+    return _with_wishes(source, fix)
+
+
+def counted_from_the_front(source: Source) -> Source:
+    """torch passes over a negative axis in `dynamic_shapes`, and one that the tensor lacks."""
+    given: list[tuple[Any, Any]] = []
+
+    def count(tensor: Any, wishes: dict[int, Any]) -> dict[int, Any]:
+        given.extend((dim, tensor) for dim in wishes)
+        return {dim + tensor.ndim * (dim < 0): wish for dim, wish in wishes.items()}
+
+    try:
+        counted = _with_wishes(source, count)
+    except Exception:
+        return source  # Capture says what is wrong with the shapes' nesting.
+    for dim, tensor in given:
+        if not -tensor.ndim <= dim < tensor.ndim:
+            shape = list(tensor.shape)
+            raise ValueError(f"dynamic_shapes names axis {dim} of an input of shape {shape}")
+    return counted if any(dim < 0 for dim, _ in given) else source
+
+
+def _with_wishes(source: Source, change: Callable[[Any, dict[int, Any]], Any]) -> Source:
+    """Change what `dynamic_shapes` says of each tensor."""
+
     def fix(_: Any, tensor: Any, wishes: Any) -> Any:
         if not torch.is_tensor(tensor) or wishes is None:
             return wishes
-        pairs = wishes.items() if isinstance(wishes, dict) else enumerate(wishes)
-        return {dim: wish for dim, wish in pairs if wish != Dim.AUTO or tensor.shape[dim] != 1}
+        return change(tensor, wishes if isinstance(wishes, dict) else dict(enumerate(wishes)))
 
     shapes = source.dynamic_shapes
     if not isinstance(shapes, dict | tuple | list):

@@ -46,7 +46,21 @@ class Trial:
 
     def harm(self, condition: Condition, witnesses: Sequence[Sizes]) -> Sizes | None:
         """Return a witness at which the program may differ from eager, if there is one."""
-        return next((sizes for sizes in witnesses if self._is_harmed(condition, sizes)), None)
+        found = next((sizes for sizes in witnesses if self._is_harmed(condition, sizes)), None)
+        if found is None and condition.origin is Origin.OWN_MODEL and self._has_examples:
+            # The branch that capture did not take may go on to ask about other sizes.
+            further = (other for sizes in witnesses[:1] for other in self._space.around(sizes))
+            found = next(filter(self._differs, further), None)
+        return found
+
+    def _differs(self, sizes: Sizes) -> bool:
+        """Say whether eager and the program both answer, and not alike."""
+        if not self._can_run(sizes) or isinstance(self._source.model, ExportedProgram):
+            return False
+        expected, results = self._run_eagerly(sizes), self._run_graph(sizes).results
+        if expected is None or results is None:
+            return False
+        return bool(comparison.difference(comparison.flatten(results), expected, _TOLERANCE))
 
     def odd_node(self, sizes: Sizes) -> Node | None:
         """Return the first node whose shape at these sizes is not the one that capture gave."""
@@ -78,7 +92,7 @@ class Trial:
         if graph.results is None or is_odd or not (is_edge or is_operators):
             return True
         # An operator that asked may have been decomposed since, for the example's answer.
-        return bool(comparison.difference(comparison.flatten(graph.results), expected, _TOLERANCE))
+        return self._differs(sizes)
 
     def _run_eagerly(self, sizes: Sizes) -> list[Any] | None:
         key = tuple(sizes.values())

@@ -1,0 +1,92 @@
+"""Remembers what a model's attributes hold, to tell what a call changed and to undo it."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+# What every module has for torch's own use.
+_MACHINERY = frozenset(vars(torch.nn.Module()))
+# State is seldom kept deeper than this, nor in anything as large as a vocabulary.
+_DEEPEST, _LARGEST = 3, 4096
+_CHANGING = (dict, list, collections.deque, collections.OrderedDict, collections.defaultdict)
+
+
+class _Held(NamedTuple):
+    """A container that can change, and the (key, value) pairs that it had."""
+
+    name: str
+    container: Any
+    items: dict[Any, Any]
+
+
+class Attributes:
+    """The contents of a model's modules, and of the lists, dicts and plain objects in them."""
+
+    def __init__(self) -> None:
+        self._held: dict[int, _Held] = {}
+
+    def remember(self, model: torch.nn.Module) -> None:
+        """Take note of the contents as they are now."""
+        self._held = {}
+        for path, module in model.named_modules():
+            self._visit(path, module._buffers, 0)
+            # torch's own layers keep no state elsewhere, and some renew their lists of weights.
+            if not type(module).__module__.startswith("torch."):
+                self._visit(path, vars(module), _DEEPEST)
+
+    def changed(self) -> set[str]:
+        """Name the attributes that hold something else than they did."""
+        return {
+            f"{held.name}.{key}".removeprefix(".") if type(key) is str else held.name
+            for held in self._held.values()
+            for key in _changed_keys(held)
+        }
+
+    def restore(self) -> None:
+        """Put back whatever has changed."""
+        for held in self._held.values():
+            if isinstance(held.container, dict):
+                for key in _changed_keys(held):
+                    if key in held.items:
+                        held.container[key] = held.items[key]
+                    else:
+                        del held.container[key]
+            elif _changed_keys(held):
+                held.container.clear()
+                held.container.extend(held.items.values())
+
+    @contextlib.contextmanager
+    def restoring(self, model: torch.nn.Module) -> Iterator[None]:
+        """Undo what the block changes."""
+        self.remember(model)
+        try:
+            yield
+        finally:
+            self.restore()
+
+    def _visit(self, name: str, value: Any, depth: int) -> None:
+        if hasattr(value, "__dict__") and not (callable(value) or torch.is_tensor(value)):
+            value = value if isinstance(value, dict) else vars(value)
+        is_container = type(value) in _CHANGING or isinstance(value, tuple)
+        if not is_container or len(value) > _LARGEST or id(value) in self._held:
+            return
+        items = _items(value)
+        if not isinstance(value, tuple):
+            self._held[id(value)] = _Held(name, value, items)
+        for key, item in items.items() if depth else ():
+            inner = f"{name}.{key}".removeprefix(".") if type(key) is str else name
+            self._visit(inner, item, depth - 1)
+
+
+def _items(container: Any) -> dict[Any, Any]:
+    pairs = container.items() if isinstance(container, dict) else enumerate(container)
+    return {key: value for key, value in pairs if key not in _MACHINERY}
+
+
+def _changed_keys(held: _Held) -> list[Any]:
+    now, absent = _items(held.container), object()
+    keys = held.items | now
+    return [key for key in keys if now.get(key, absent) is not held.items.get(key, absent)]
