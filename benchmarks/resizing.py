@@ -20,7 +20,7 @@ def variants(model, graph):
     count = 0
     for new_sizes in _plans(_free_sizes(model.inputs, graph)):
         inputs = [_resized(tensor, new_sizes, model.name, generator) for tensor in model.inputs]
-        inputs = _with_valid_pivots(model.name, inputs)
+        inputs = _with_valid_indices(model.name, _with_valid_pivots(model.name, inputs))
         attempts = inputs, _with_small_indices(inputs)
         # Eager does not check these labels, and reads beyond the tensor.
         for attempt in attempts[model.name.endswith("ctc_loss") :]:
@@ -111,6 +111,21 @@ def _with_valid_pivots(name, inputs):
         return inputs
     matrices, _, *rest = inputs
     return [*factorise[name](matrices)[:2], *rest]
+
+
+def _with_valid_indices(name, inputs):
+    """Eager checks neither a sorter nor the bounds of segments, and then reads anywhere."""
+    first, *rest = inputs
+    if name == "searchsorted" and len(rest) == 2:
+        return [first, rest[0], first.argsort()]
+    if name.startswith("_segment_reduce"):
+        size = first.shape[rest[0].ndim - 1]
+        if name.endswith("offsets"):
+            return [first, rest[0].clamp_max(size).sort().values]
+        ends = rest[0].cumsum(-1).clamp_max(size)
+        ends[..., -1:] = size
+        return [first, ends.diff(prepend=ends[..., :1] * 0).to(rest[0].dtype)]
+    return inputs
 
 
 def _with_small_indices(inputs):

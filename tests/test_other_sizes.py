@@ -37,6 +37,7 @@ RESIZED = {
     "instances": (functional.instance_norm, (2, 3, 4), (2, 3, 0), (1, 2, 9)),
     "dot": (lambda x: torch.einsum("i,ji->j", x[0], x), (2, 3), (2, 0), (4, 5)),
     "variance": (lambda x: x.var(0, keepdim=True), (2, 4, 3), (2, 4, 0)),
+    "dilated": (lambda x: functional.max_pool1d(x, 2, 1, 1, 2), (2, 2, 5), (1, 1, 1), (2, 3, 9)),
     "cumprod": (lambda x: x.cumprod(1), (3, 4), (0, 4), (3, 0), (1, 9)),
     "scans": (lambda x: (*x.cummax(1), x.logcumsumexp(1)), (3, 4), (0, 4), (3, 0), (2, 1), (1, 9)),
     "roll": (lambda x: (x.roll(7, 0), x.roll(-2)), (3, 4), (0, 4), (5, 1)),

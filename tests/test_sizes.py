@@ -227,3 +227,14 @@ def test_an_axis_may_count_from_the_end_and_must_exist():
 def test_further_inputs_must_have_the_declared_sizes():
     with pytest.raises(ValueError, match="takes only 3"):
         dispatch.check(torch.relu, (torch.ones(3),), verify_inputs=[(torch.ones(5),)])
+
+
+def test_an_automatic_size_that_is_broadcast_takes_the_example():
+    x, y = torch.rand(2, 3), torch.rand(1, 3)
+    shapes = [dict.fromkeys(range(2), torch.export.Dim.AUTO)] * 2
+
+    def model(x, y):
+        return torch.cumulative_trapezoid(x, y)
+
+    program = dispatch.export(model, (x, y), dynamic_shapes=shapes)
+    torch.testing.assert_close(load(program)(x, y)[0], model(x, y))

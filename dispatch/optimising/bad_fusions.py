@@ -105,6 +105,17 @@ def scaling_before_product(product: ir.Node, position: int) -> bool:
     return False
 
 
+@_bad_fusion("MatMul", "Mul", "Div")
+def float64_product_with_neighbour(node: ir.Node, position: int) -> bool:
+    """Up to 1.24 at least, a transposed or scaled product becomes a node with no float64 kernel."""
+    if node.outputs[0].dtype is not ir.DataType.DOUBLE:
+        return False
+    if node.op_type == "MatMul":
+        return bool(_producers(node.inputs[position], "Transpose", "Mul", "Div"))
+    is_scaling = number(node.inputs[1 - position]) is not None
+    return is_scaling and bool(_producers(node.inputs[position], "MatMul"))
+
+
 @_bad_fusion("Mul", "Div")
 def product_before_extreme_scaling(scaling: ir.Node, position: int) -> bool:
     """The factor moves into the sum, or into an attribute that must be a finite float32."""

@@ -21,6 +21,16 @@ def step_round(model: ir.Model, has_fault: Callable[[GraphFault], bool]) -> None
                 _screen_draw(node)
         elif node.op_type == "Loop" and has_fault(GraphFault.FIXES_LOOP_SHAPES):
             _screen_state(node)
+        elif node.op_type == "IsNaN" and has_fault(GraphFault.SPOILS_TESTED_VALUES):
+            _compare_with_itself(node)
+
+
+def _compare_with_itself(test: ir.Node) -> None:
+    """Only a NaN differs from itself."""
+    test.prepend(equal := ir.node("Equal", [test.inputs[0]] * 2))
+    equal.outputs[0].type, equal.outputs[0].shape = test.outputs[0].type, test.outputs[0].shape
+    test.op_type = "Not"
+    test.replace_input_with(0, equal.outputs[0])
 
 
 def _screen_draw(node: ir.Node) -> None:

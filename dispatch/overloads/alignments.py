@@ -24,7 +24,7 @@ def _(log_probs: Tensor, *args: object) -> Tensor:
 
 
 def _from_earlier(x: Value, distance: int, filler: float) -> Value:
-    moved = op.Pad(x, [distance, 0], op.CastLike(filler, x), [1])
+    moved = op.Pad(x, [0, distance, 0, 0], op.CastLike(filler, x))
     return op.Slice(moved, [0], [-distance], [1])
 
 

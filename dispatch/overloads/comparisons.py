@@ -1,6 +1,7 @@
 """Comparisons, tests and bounds, where NaN or infinity decides."""
 
 import math
+from typing import Any
 
 import torch
 
@@ -8,8 +9,8 @@ from dispatch.graph.assumptions import is_finite
 from dispatch.graph.values import array_of
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import ExactTensor, Float, RealTensor, Scalar
-from dispatch.overloads.vocabulary import Tensor, Value, op
+from dispatch.overloads.types import BoolTensor, ExactTensor, Float, RealTensor, Scalar
+from dispatch.overloads.vocabulary import Tensor, Value, aten, op
 
 
 @register("aten::sign")
@@ -67,3 +68,15 @@ def isclose(
     """torchlib casts the tolerances to the operands' dtype, but they are fractions."""
     first, second = (item.to(torch.get_default_dtype()) for item in (self, other))
     return (self == other) | torch.isclose(first, second, rtol, atol)
+
+
+@register("aten::where.Scalar")
+@Decomposition
+def choose_between_numbers(condition: BoolTensor, self: Any, other: Any) -> Tensor:
+    """torchlib chooses in float64, the type of Python's floats, and the result is cast back."""
+    dtype = aten.where.Scalar(condition, self, other).dtype
+    first, second = (
+        torch.scalar_tensor(number, dtype=dtype, device=condition.device)
+        for number in (self, other)
+    )
+    return torch.where(condition, first, second)

@@ -69,9 +69,11 @@ def _max_pool(x: Value, options: Sequence[Any], operator: Any, branches: bool) -
         return [op.Squeeze(result, [0]) for result in results]
     attributes = _attributes(rank, *options)
     pooled = _pool(x, attributes, operator.name() in _POOLS_WITH_INDICES)
-    if is_finite():
+    # A dilated window can step over a small image, and meet nothing but padding.
+    may_miss = any(attributes["pads"]) and max(attributes["dilations"]) > 1
+    if is_finite() and not may_miss:
         return pooled
-    if not branches:
+    if may_miss or not branches:
         return _mended(x, attributes, pooled)
     return mended_unless_finite(x, pooled, lambda: _mended(x, attributes, pooled))
 

@@ -57,6 +57,14 @@ def norm_of_all(self: FloatTensor, ord: float, dim: Any, keepdim: bool, *, dtype
     return torch.linalg.vector_norm(self, ord, dtype=dtype).reshape([1] * self.ndim)
 
 
+@register("aten::linalg_vector_norm", when=lambda self, ord: self.ndim and abs(ord) == math.inf)
+@Decomposition
+def extreme_norm(self: FloatTensor, ord: float, dim: Any, keepdim: bool, *, dtype: Any) -> Any:
+    """torchlib's bare ReduceMax may drop a NaN."""
+    reduce = torch.amax if ord > 0 else torch.amin
+    return reduce(self.to(dtype or self.dtype).abs(), dim or (), keepdim)
+
+
 def _sums_half_powers(self: Tensor, ord: float, dtype: torch.dtype | None) -> bool:
     return dtype is None and self.element_size() == 2 and ord not in (1, 2, math.inf, -math.inf)
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 
@@ -45,17 +46,21 @@ def _by_doubling(state: Sequence[Value], dim: int, step: Callable[..., Sequence[
     known = state[0].shape[dim]
     dim %= len(state[0].shape)
 
-    def shift_by(distance: Value) -> Shift:
-        return lambda x, filler: op.Pad(x, distance, op.CastLike(filler, x), [dim])
+    # A loop's state declares no rank, without which some runtimes cannot read Pad's `axes`.
+    along = [int(axis == dim) for axis in range(len(state[0].shape))]
+    direction = np.array([*along, *(-amount for amount in along)])
+
+    def shift_by(pads: Value) -> Shift:
+        return lambda x, filler: op.Pad(x, pads, op.CastLike(filler, x))
 
     if type(known) is int:
         for power in range(max(known - 1, 0).bit_length()):
-            state = step(shift_by([2**power, -(2**power)]), *state)
+            state = step(shift_by(direction * 2**power), *state)
         return state
     length = op.Squeeze(size_of(state[0], dim))
 
     def body(_: Value, __: Value, distance: Value, *carried: Value) -> list[Value]:
-        stepped = step(shift_by(distance * [1, -1]), *carried)
+        stepped = step(shift_by(distance * direction.tolist()), *carried)
         return [distance * 2 < length, distance * 2, *stepped]
 
     results = op.Loop(None, length > 1, 1, *state, body=body)[1:]

@@ -173,12 +173,6 @@ def power_in_one_dtype(base: Any, exponent: Any) -> Any:
 @pattern("Pad", before=18)
 def padding_of_every_axis(x: Any, pads: Any, value: Any, axes: Any, *, mode: str) -> Any:
     """There were no `axes`."""
-    if x.shape is None:
-        # The state of a loop has no declared rank.
-        count = op.Shape(op.Shape(x))
-        starts = op.Mod(axes, count)
-        both = op.Concat(starts, starts + count, axis=0)
-        return op.Pad(x, op.ScatterElements(op.Expand(0, count * 2), both, pads), value, mode=mode)
     rank = rank_of(x)
     chosen = [axis % rank for axis in numbers_of(axes)]
     places = [*chosen, *(axis + rank for axis in chosen)]

@@ -9,7 +9,9 @@ from tests.cases.operands import (
     aten,
     big,
     calls,
+    inf,
     joined,
+    mask,
     nan,
     odd,
     places,
@@ -87,6 +89,8 @@ CASES = joined(
         ("linspace.Tensor_Tensor", x[0, 0], x[0, 1], 50, {"dtype": torch.int16}),
         ("linspace.Tensor_Scalar", x[0, 0], -3.0, 50, {"dtype": torch.int16}),
         ("linspace.Scalar_Tensor", 4.3, x[0, 1], 50, {"dtype": torch.int16}),
+        ("where.Scalar", mask, 0.1, -inf),
+        ("where.Scalar", mask, 2**40, True),
         ("tan atan sinh cosh asinh prims::tan prims::atan prims::sinh prims::cosh", wide),
         ("asin acos atanh prims::asin prims::acos prims::atanh prims::asinh", unit),
         ("acosh prims::acosh", wide.abs() + 1),
@@ -152,5 +156,5 @@ CASES = joined(
         **{f"torch::_sym_{name}": function_of_size(name) for name in FUNCTIONS_OF_SIZES},
     },
 )
-# These supplements serve targets that lack a kernel.
-RIGHT_WITHOUT = {"aten::tan"}
+# These supplements serve targets that lack a float64 kernel.
+RIGHT_WITHOUT = {"aten::tan", "aten::where.Scalar"}

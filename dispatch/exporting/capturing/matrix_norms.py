@@ -35,6 +35,9 @@ def _matrix_norm(
         candidates = linalg.svdvals(matrices)
     else:
         candidates = matrices.abs().sum(-2 if abs(ord) == 1 else -1)
+    if ord > 0:
+        # The norm of an empty matrix is 0, which no other candidate is below.
+        candidates = torch.nn.functional.pad(candidates, (0, 1))
     result: Tensor = candidates.amax(-1) if ord > 0 else candidates.amin(-1)
     for axis in sorted(axis % input.ndim for axis in dim) if keepdim else ():
         result = result.unsqueeze(axis)

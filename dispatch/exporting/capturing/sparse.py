@@ -117,7 +117,9 @@ def _from_compressed_rows(
     return _listed(endings.cumsum(0)[:-1], columns, values, size, dtype)
 
 
-def _from_dense(dense: Tensor) -> Entries:
+def _from_dense(dense: Tensor, *options: Any, **keywords: Any) -> Entries:
+    if dense.ndim != 2 or options or keywords:
+        raise NotImplementedError("a sparse tensor must be a plain matrix of numbers")
     indices = dense.nonzero(as_tuple=True)
     return _listed(indices[0], indices[-1], dense[indices], dense.shape, None)
 

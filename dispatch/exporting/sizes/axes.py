@@ -129,12 +129,15 @@ def relaxed(shapes: Any) -> Any:
     return pytree.tree_map(relax, shapes)
 
 
-def with_ones_fixed(source: Source) -> Source:
-    """Make each `Dim.AUTO` static whose size in the example is 1."""
+def with_fixed(source: Source, sizes: set[int]) -> Source:
+    """Make each `Dim.AUTO` static that has one of these sizes in the example."""
 
     def fix(tensor: Any, wishes: dict[int, Any]) -> dict[int, Any]:
-        pairs = wishes.items()
-        return {dim: wish for dim, wish in pairs if wish != Dim.AUTO or tensor.shape[dim] != 1}
+        return {
+            dim: wish
+            for dim, wish in wishes.items()
+            if wish != Dim.AUTO or tensor.shape[dim] not in sizes
+        }
 
     return _with_wishes(source, fix)
 

@@ -34,18 +34,8 @@ def capture(source: Source, snapshot: Snapshot) -> Captured:
     try:
         first = _capture(source, source, snapshot)
     except DispatchError as error:
-        # torch broadcasts no dynamic size, and Dim.AUTO allows a fixed one.
-        if "must match the size of tensor" in str(error.__cause__):
-            with contextlib.suppress(DispatchError):
-                return _capture(source, axes.with_ones_fixed(_unmarked(source)), snapshot)
-        # torch cannot trace some operators with a dynamic size that is 0 in the example.
-        leaves = pytree.tree_leaves((source.args, source.kwargs))
-        if any(torch.is_tensor(leaf) and not leaf.numel() for leaf in leaves):
-            with contextlib.suppress(DispatchError):
-                unmarked = _unmarked(source)
-                static = dataclasses.replace(unmarked, dynamic_shapes=None).captured()
-                if second := _grown(unmarked, static, _small(axes.of(unmarked, static)), snapshot):
-                    return second
+        if second := _after_failure(source, error, snapshot):
+            return second
         raise
     small = _small(first.assumptions.axes)
     stuck = [*filter(first.assumptions.is_stuck, small)]
@@ -53,7 +43,33 @@ def capture(source: Source, snapshot: Snapshot) -> Captured:
     for chosen in dict.fromkeys([(*small,), (*stuck,)]) if stuck else ():
         if second := _grown(source, first.written, chosen, snapshot):
             return second
-    return first
+    # torch may take a size of 1 that is broadcast to equal the other, against the example itself.
+    return first if first.assumptions.fits_example else _shrunk(source, snapshot) or first
+
+
+def _after_failure(source: Source, error: DispatchError, snapshot: Snapshot) -> Captured | None:
+    """torch broadcasts no dynamic size, and fails in some operators where one is 0 or 1."""
+    leaves = pytree.tree_leaves((source.args, source.kwargs))
+    sizes = [size for leaf in leaves if torch.is_tensor(leaf) for size in leaf.shape]
+    if 0 in sizes and "must match the size of tensor" not in str(error.__cause__):
+        with contextlib.suppress(DispatchError):
+            unmarked = _unmarked(source)
+            static = dataclasses.replace(unmarked, dynamic_shapes=None).captured()
+            if second := _grown(unmarked, static, _small(axes.of(unmarked, static)), snapshot):
+                return second
+    return _shrunk(source, snapshot) if {0, 1} & {*sizes} else None
+
+
+def _shrunk(source: Source, snapshot: Snapshot) -> Captured | None:
+    """Capture with fewer dynamic axes, as Dim.AUTO allows: without those of size 1, then of 0."""
+    if Dim.AUTO not in pytree.tree_leaves(source.dynamic_shapes):
+        return None
+    for sizes in ({1}, {0, 1}):
+        with contextlib.suppress(DispatchError):
+            second = _capture(source, axes.with_fixed(_unmarked(source), sizes), snapshot)
+            if second.assumptions.fits_example:
+                return second
+    return None
 
 
 def _unmarked(source: Source) -> Source:

@@ -25,6 +25,9 @@ _SHRINKING_LOOP = """probe (float[3, 3] x) => (float[?, ?, ?] rows)
             indent = Unsqueeze(i, zero)
             pads = Concat<axis = 0>(zero, indent, zero, zero)
             row = Pad(first, pads) }> }"""
+_NAN_TEST = """probe (float[16] x, float[16] y) => (float[16] larger) {
+    a = Abs(x)  b = Abs(y)  wins = Greater(b, a)  is_nan = IsNaN(b)
+    takes = Or(wins, is_nan)  larger = Where(takes, b, a) }"""
 
 
 class GraphFault(enum.Enum):
@@ -32,6 +35,7 @@ class GraphFault(enum.Enum):
 
     FOLDS_DRAWS = "takes random numbers of a fixed shape for constants"
     FIXES_LOOP_SHAPES = "keeps the first shape of a loop's state"
+    SPOILS_TESTED_VALUES = "overwrites the operand of an IsNaN that it fuses with other nodes"
 
 
 def is_shown(fault: GraphFault, run: Run) -> bool:
@@ -39,6 +43,10 @@ def is_shown(fault: GraphFault, run: Run) -> bool:
     if fault is GraphFault.FOLDS_DRAWS:
         drawn, rest = run(_model(_DRAW), {"x": np.zeros(4, np.float32)})
         return not np.allclose(drawn + rest, 1, atol=0.02)
+    if fault is GraphFault.SPOILS_TESTED_VALUES:
+        rising = np.arange(16, dtype=np.float32)
+        (larger,) = run(_model(_NAN_TEST), {"x": rising, "y": 15 - rising})
+        return not np.array_equal(larger, np.maximum(rising, 15 - rising))
     square = np.arange(9, dtype=np.float32).reshape(3, 3)
     (rows,) = run(_model(_SHRINKING_LOOP), {"x": square})
     return not np.array_equal(rows, np.triu(square)[:, None])

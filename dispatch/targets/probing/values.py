@@ -93,11 +93,18 @@ def extreme(node: TypedNode, position: int, usual: Array) -> Array | None:
         is_least = node.op_type.endswith("Min") or node.attribute("reduction") == "min"
         losing = math.inf if is_least else -math.inf
         changed[...] = losing
+        if _reduces_everything(node, usual):
+            return changed
         changed.flat[usual.size // 2 + 1 :] = usual.flat[usual.size // 2 + 1 :]
         changed.flat[-1] = -losing
     else:
         return None
     return changed
+
+
+def _reduces_everything(node: TypedNode, usual: Array) -> bool:
+    axes = node.constant(1) or node.attribute("axes") or range(usual.ndim)
+    return node.op_type in ("ReduceMax", "ReduceMin") and len(axes) == usual.ndim
 
 
 def _grid(choices: Array, position: int) -> Array:
