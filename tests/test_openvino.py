@@ -38,7 +38,6 @@ CASES = {
     "a rectifier of NaN": (torch.relu, EDGES),
     "a value that is tested for NaN": (lambda x: torch.hypot(x, x.flip(0)), EDGES),
     "a value that is tested for infinity": (lambda x: (x * 2).nan_to_num(1, 2, 3) + x, EDGES),
-    "a scan in a loop": (lambda x: x[x[:, 0] < 9].cummax(0).values, SQUARE),
     "a sequence": (lambda x: torch.hstack([x, x]), SQUARE),
     "a filtered image": (shrunk, torch.arange(99.0).sin().view(1, 1, 9, 11)),
     "a function that prefers float64": (torch.special.airy_ai, SQUARE - 3),
@@ -49,6 +48,11 @@ CASES = {
 def test_what_openvino_gets_wrong_is_written_another_way(name):
     model, *args = CASES[name]
     assert comparison.difference(loaded(model, *args)(), [model(*args)]) is None
+
+
+def test_a_scan_over_a_dynamic_axis_loads_and_is_right():
+    options = {"target": "openvino", "dynamic_shapes": ({0: "rows"},), "verify": True}
+    assert dispatch.export(lambda x: x.cummax(0).values, (SQUARE,), **options).report.ok
 
 
 def test_each_run_draws_afresh():

@@ -40,6 +40,12 @@ CASES = {
         lambda x: REALS[1] * (x / (x.pow(2).mean(-1, True) + 1e-6).sqrt()),
         REALS[0],
     ),
+    "a float32 attribute": (lambda x: (F.selu(x) * 1e5).frac(), REALS.double()),
+    "sorting nothing": (lambda x: x.sum().nonzero().sort(-1), REALS),
+    "a branch that is known": (
+        lambda x: torch.cond(x[:0].any(), torch.sin, torch.cos, (x,)),
+        REALS,
+    ),
     "autocast": (
         torch.autocast("cpu", dtype=torch.float16)(lambda x, y: torch.einsum("ab,cb->ac", x, y)),
         REALS,

@@ -24,6 +24,7 @@ def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
     """Change the model in place, and return what was found on the way."""
     if model.functions:
         common.InlinePass()(model)
+        common.RemoveUnusedFunctionsPass()(model)
     if not model.graph.outputs:
         return [Diagnostic(rules.ASSEMBLY_FAILED, "the model returns no tensor")]
     model.opset_imports[""] = options.opset

@@ -3,12 +3,16 @@
 The screen is an Elu, which changes no number from 0 up, and which OpenVINO does not fold.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from dispatch.targets.probing.graph_faults import GraphFault
+
+_SIGNS = ("negative", "positive")
 
 
 def step_round(model: ir.Model, has_fault: Callable[[GraphFault], bool]) -> None:
@@ -21,16 +25,33 @@ def step_round(model: ir.Model, has_fault: Callable[[GraphFault], bool]) -> None
                 _screen_draw(node)
         elif node.op_type == "Loop" and has_fault(GraphFault.FIXES_LOOP_SHAPES):
             _screen_state(node)
-        elif node.op_type == "IsNaN" and has_fault(GraphFault.SPOILS_TESTED_VALUES):
-            _compare_with_itself(node)
+        elif node.op_type in ("IsNaN", "IsInf") and has_fault(GraphFault.SPOILS_TESTED_VALUES):
+            _test_by_comparing(node)
 
 
-def _compare_with_itself(test: ir.Node) -> None:
-    """Only a NaN differs from itself."""
-    test.prepend(equal := ir.node("Equal", [test.inputs[0]] * 2))
-    equal.outputs[0].type, equal.outputs[0].shape = test.outputs[0].type, test.outputs[0].shape
-    test.op_type = "Not"
-    test.replace_input_with(0, equal.outputs[0])
+def _test_by_comparing(test: ir.Node) -> None:
+    """Only a NaN differs from itself, and only an infinity equals one."""
+    (x,), (result,) = test.inputs, test.outputs
+    assert x is not None and x.dtype is not None
+
+    def emit(op_type: str, *inputs: ir.Value, like: ir.Value = result) -> ir.Value:
+        test.prepend(node := ir.node(op_type, inputs))
+        node.outputs[0].type, node.outputs[0].shape = like.type, like.shape
+        return node.outputs[0]
+
+    if test.op_type == "IsNaN":
+        test.op_type = "Not"
+        test.replace_input_with(0, emit("Equal", x, x))
+        return
+    negative, positive = (test.attributes.get_int(f"detect_{sign}", 1) for sign in _SIGNS)
+    if negative or positive:
+        infinity = np.array(math.inf if positive else -math.inf, x.dtype.numpy())
+        test.prepend(constant := ir.node("Constant", [], {"value": ir.tensor(infinity)}))
+        test.op_type = "Equal"
+        test.attributes.clear()
+        test.resize_inputs(2)
+        test.replace_input_with(0, emit("Abs", x, like=x) if negative and positive else x)
+        test.replace_input_with(1, constant.outputs[0])
 
 
 def _screen_draw(node: ir.Node) -> None:

@@ -2,14 +2,19 @@
 
 import math
 
+import torch
+
 from dispatch.graph.assumptions import is_finite
+from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import (
     Double,
     Float,
+    FloatTensor,
 )
 from dispatch.overloads.vocabulary import (
     FLOAT,
+    Tensor,
     Value,
     has_sign_bit,
     in_full_precision,
@@ -194,3 +199,14 @@ def signbit(self: Float) -> Value:
 def copysign(self: Float, other: Float) -> Value:
     """torch's decomposition misses the sign of -0.0."""
     return with_sign_of(op.Abs(self), other)
+
+
+@register(
+    "aten::pow.Tensor_Scalar",
+    dtypes=[torch.float32, torch.float64, torch.bfloat16],
+    when=lambda exponent: type(exponent) is float and abs(exponent) == 0.5,
+)
+@Decomposition
+def root(self: FloatTensor, exponent: float) -> Tensor:
+    """Eager takes the square root, which is faster than Pow, and is NaN at minus infinity."""
+    return self.sqrt() if exponent > 0 else self.rsqrt()

@@ -27,6 +27,16 @@ def hardtanh_backward(
     return grad_output.masked_fill((self <= min_val) | (self >= max_val), 0)
 
 
+@register(
+    ["aten::selu", "aten::elu", "aten::celu", "aten::leaky_relu", "aten::hardsigmoid"],
+    dtypes=[torch.float64],
+)
+@Decomposition
+def activation_in_float64(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
+    """ONNX's activations keep their constants in float32 attributes, which costs eight digits."""
+    return by_torch(aten_operator, self, *args)
+
+
 def _is_beyond_onnx(self: Tensor, target: Tensor, label_smoothing: float) -> bool:
     return bool(label_smoothing) or target.is_floating_point() or self.ndim == 1
 

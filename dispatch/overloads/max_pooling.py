@@ -11,7 +11,7 @@ from dispatch.overloads.types import Float
 from dispatch.overloads.vocabulary import FLOAT, Value, count_of, op
 
 _POOLS = ["aten::max_pool1d", "aten::max_pool2d", "aten::max_pool3d"]
-_POOLS_WITH_INDICES = ["aten::max_pool2d_with_indices", "aten::max_pool3d_with_indices"]
+_POOLS_WITH_INDICES = [f"{name}_with_indices" for name in _POOLS]
 
 
 def _attributes(

@@ -9,6 +9,7 @@ import torch
 
 from dispatch import dtypes
 from dispatch.graph.builder import Builder
+from dispatch.graph.values import op
 from dispatch.proof import results
 from dispatch.proof.bound_calls import BoundCall
 from dispatch.proof.decomposition import TRACED
@@ -44,6 +45,47 @@ def known_results(bound: BoundCall) -> Any:
         return operator.overload(*args, **kwargs)
     except (RuntimeError, IndexError):
         return None
+
+
+def dynamic_shapes(bound: BoundCall) -> list[list[Any]] | None:
+    """If every result is empty whatever the dynamic sizes, return where to read its shape.
+
+    Each size is a number, or an operand with the axis of it that has this size.
+    """
+    expected = results.listed(bound.expected)
+    if not expected or not all(map(_has_empty_axis, expected)) or not bound.operator.is_torchs:
+        return None
+    pairs = zip(*map(pytree.tree_leaves, (bound.examples, bound.operands)), strict=True)
+    sources = {
+        str(size): (operand, axis)
+        for example, operand in pairs
+        if torch.is_tensor(example)
+        for axis, size in enumerate(example.shape)
+    }
+    shapes = [
+        [size if type(size) is int else sources.get(str(size)) for size in item.shape]
+        for item in expected
+    ]
+    return None if any(size is None for shape in shapes for size in shape) else shapes
+
+
+def emit_dynamic(builder: Builder, shapes: list[list[Any]], expected: Any) -> Any:
+    """Return empty tensors of the shapes that `dynamic_shapes` gave."""
+    made = []
+    for shape, example in zip(shapes, results.listed(expected), strict=True):
+        sizes = [
+            [size] if type(size) is int else op.Shape(size[0], start=size[1], end=size[1] + 1)
+            for size in shape
+        ]
+        zero = emit(builder, torch.zeros((), dtype=example.dtype))
+        made.append(op.Expand(zero, op.Concat(*sizes, axis=0)))
+    return made if isinstance(expected, list | tuple) else made[0]
+
+
+def _has_empty_axis(example: Any) -> bool:
+    if not torch.is_tensor(example) or example.is_complex() or _is_static(example):
+        return False
+    return any(type(size) is int and not size for size in example.shape)
 
 
 def emit(builder: Builder, known: Any) -> Any:

@@ -155,6 +155,9 @@ class Prover:
             if (known := empty_tensors.known_results(bound)) is not None:
                 emit = functools.partial(empty_tensors.emit, self.legaliser, known)
                 yield lambda: Translation("a constant", results=emit())
+            elif shapes := empty_tensors.dynamic_shapes(bound):
+                fill = functools.partial(empty_tensors.emit_dynamic, self.legaliser, shapes)
+                yield lambda: Translation("an empty tensor", results=fill(bound.expected))
         for candidate in candidates:
             yield functools.partial(self._call_or_widen, call, candidate, bound)
             if failures[-1].is_final:

@@ -136,8 +136,8 @@ CASES = joined(
         ("avg_pool2d", cube.double(), [3, 3], [2, 2], [1, 1], True),
         ("avg_pool2d", cube.long(), [2, 2]),
         ("avg_pool1d", line.long(), [2]),
-        ("max_pool1d", spoilt(3, 4, 40), [2]),
-        ("max_pool1d", spoilt(2, 16, 512), [3], [2], [1], [2], True),
+        ("max_pool1d max_pool1d_with_indices", spoilt(3, 4, 40), [2]),
+        ("max_pool1d max_pool1d_with_indices", spoilt(2, 16, 512), [3], [2], [1], [2], True),
         (
             "max_pool2d max_pool2d_with_indices",
             spoilt(3, 20, 21),

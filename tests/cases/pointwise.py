@@ -91,6 +91,9 @@ CASES = joined(
         ("linspace.Scalar_Tensor", 4.3, x[0, 1], 50, {"dtype": torch.int16}),
         ("where.Scalar", mask, 0.1, -inf),
         ("where.Scalar", mask, 2**40, True),
+        ("pow.Tensor_Scalar", odd, 0.5),
+        ("pow.Tensor_Scalar", odd, -0.5),
+        ("selu elu celu leaky_relu hardsigmoid", wide * 1e-1),
         ("tan atan sinh cosh asinh prims::tan prims::atan prims::sinh prims::cosh", wide),
         ("asin acos atanh prims::asin prims::acos prims::atanh prims::asinh", unit),
         ("acosh prims::acosh", wide.abs() + 1),
@@ -158,3 +161,5 @@ CASES = joined(
 )
 # These supplements serve targets that lack a float64 kernel.
 RIGHT_WITHOUT = {"aten::tan", "aten::where.Scalar"}
+# The built-in function is within the tolerance, but has only float32's digits.
+RIGHT_WITHOUT |= {"aten::selu"}

@@ -79,7 +79,7 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
         with contextlib.redirect_stderr(io.StringIO()) as printed:
             result = attempt(in_python)
         program = result.exported_program
-        if program is None or substitutes.are_needed(program):
+        if program is None or substitutes.are_needed(program, shapes is not None):
             # Substitutes see every call, which a model that needs none should not pay for.
             with substitutes.applied(module), _gradients_after(result.exception):
                 result = attempt(in_python)

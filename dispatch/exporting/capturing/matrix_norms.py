@@ -1,11 +1,13 @@
 """Substitutes for the matrix norms, whose C++ forms fix every size that they read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, linalg
 from torch.export import ExportedProgram
+
+from dispatch.exporting.capturing.size_readers import where_sizes_vary
 
 
 def occur_in(program: ExportedProgram) -> bool:
@@ -61,18 +63,8 @@ def _condition_number(input: Tensor, p: Any = None, **more: Any) -> Any:
     return torch.where((info > 0) | product.isnan(), torch.inf, product)
 
 
-def _where_sizes_vary(original: Callable[..., Any], substitute: Callable[..., Any]) -> Any:
-    """torch's own form serves static sizes, and with them its checks and its empty matrices."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        varies = bool(args) and any(isinstance(size, torch.SymInt) for size in args[0].shape)
-        return (substitute if varies else original)(*args, **kwargs)
-
-    return call
-
-
 SUBSTITUTES = {
-    linalg.matrix_norm: _where_sizes_vary(linalg.matrix_norm, _matrix_norm),
-    linalg.norm: _where_sizes_vary(linalg.norm, _norm),
-    linalg.cond: _where_sizes_vary(linalg.cond, _condition_number),
+    linalg.matrix_norm: where_sizes_vary(linalg.matrix_norm, _matrix_norm),
+    linalg.norm: where_sizes_vary(linalg.norm, _norm),
+    linalg.cond: where_sizes_vary(linalg.cond, _condition_number),
 }

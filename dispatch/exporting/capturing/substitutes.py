@@ -12,18 +12,19 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from dispatch import torch_internals
-from dispatch.exporting.capturing import composites, matrix_norms, sparse
+from dispatch.exporting.capturing import composites, matrix_norms, size_readers, sparse
 from dispatch.overloads.randomness.uniform import end_of_integers
 
 _SCALE_FOR_EACH_TOKEN = "quantized_decomposed.choose_qparams_per_token"
 _WITH_WRONG_FAKE_RESULTS = {_SCALE_FOR_EACH_TOKEN, "aten._pack_padded_sequence"}
 
 
-def are_needed(program: ExportedProgram) -> bool:
+def are_needed(program: ExportedProgram, is_dynamic: bool) -> bool:
     """Say whether torch captured something that it should not have taken as it is."""
     calls = (str(node.target).removesuffix(".default") for node in program.graph.nodes)
     is_mistyped = not _WITH_WRONG_FAKE_RESULTS.isdisjoint(calls)
-    tests = sparse.occurs_in, composites.has_wrong_shapes, matrix_norms.occur_in
+    tests = [sparse.occurs_in, composites.has_wrong_shapes]
+    tests += [matrix_norms.occur_in, size_readers.occur_in] if is_dynamic else []
     return is_mistyped or any(test(program) for test in tests)
 
 
@@ -58,6 +59,7 @@ class _Substituting(torch.overrides.TorchFunctionMode):
             torch.as_tensor: _as_tensor,
             Tensor.random_: _random,
             **matrix_norms.SUBSTITUTES,
+            **size_readers.SUBSTITUTES,
             torch_internals.grouped_mm: _grouped_mm,
             torch_internals.pack_sequence: self._pack,
             torch_internals.pad_sequence: self._pad,

@@ -35,7 +35,7 @@ class GraphFault(enum.Enum):
 
     FOLDS_DRAWS = "takes random numbers of a fixed shape for constants"
     FIXES_LOOP_SHAPES = "keeps the first shape of a loop's state"
-    SPOILS_TESTED_VALUES = "overwrites the operand of an IsNaN that it fuses with other nodes"
+    SPOILS_TESTED_VALUES = "overwrites the operand of an IsNaN or IsInf that it fuses"
 
 
 def is_shown(fault: GraphFault, run: Run) -> bool:
