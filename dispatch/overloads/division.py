@@ -67,16 +67,33 @@ def floor_divide(self: Number, other: Number) -> Value:
     quotient = op.Div(self, other)
     if not self.dtype.is_signed():
         return quotient
-    return quotient - op.CastLike(_rounds_down(self - quotient * other, other), self)
+    is_inexact = op.Not(op.Equal(quotient * other, self))
+    return quotient - op.CastLike(op.And(is_inexact, op.Xor(self < 0, other < 0)), self)
 
 
 @register(["aten::floor_divide", "aten::floor_divide.Scalar"], when=is_large, dtypes=_FULL_FLOATS)
 def floor_divide_many(self: Number, other: Number) -> Value:
     """Mod is slow, and needed only where the rounded quotient is a whole number or not finite."""
+    floored, witness = _floored_quotient(self, other)
+    return mended_unless_finite(witness, [floored], lambda: [_floor_floats(self, other)])[0]
+
+
+def _floored_quotient(self: Value, other: Value) -> tuple[Value, Value]:
+    """Return the floor of the rounded quotient, and a tensor that is finite where that is right."""
     quotient = self / other
     floored = op.Floor(quotient)
-    witness = op.Reciprocal(quotient - floored)
-    return mended_unless_finite(witness, [floored], lambda: [_floor_floats(self, other)])[0]
+    return floored, op.Reciprocal(quotient - floored)
+
+
+@register(
+    ["aten::remainder.Tensor", "aten::remainder.Scalar"], when=is_large, dtypes=[torch.float32]
+)
+def remainder_of_many(self: Number, other: Number) -> Value:
+    """Mod is slow. With the right quotient, float64 takes the multiple away without rounding."""
+    floored, witness = _floored_quotient(self, other)
+    dividend, times, divisor = (op.Cast(item, to=DOUBLE) for item in (self, floored, other))
+    rest = op.Cast(dividend - times * divisor, to=FLOAT)
+    return mended_unless_finite(witness, [rest], lambda: [remainder(self, other)])[0]
 
 
 @register(

@@ -192,7 +192,7 @@ def logit(self: Float, eps: float | None = None) -> Value:
 @register("aten::signbit")
 def signbit(self: Float) -> Value:
     """torchlib compares with zero, which misses -0.0."""
-    return op.Reciprocal(self) < 0 if is_finite() else has_sign_bit(self)
+    return has_sign_bit(self)
 
 
 @register(["aten::copysign.Tensor", "aten::copysign.Scalar"])

@@ -80,7 +80,9 @@ def inverse_real_transform(
     is_mirrored = op.Unsqueeze(index * 2 > length, trailing)
     signs = 1 - op.CastLike(is_mirrored, x) * op.CastLike([0, 2], x)
     x = _transformed(op.Gather(x, op.Min(index, length - index), axis=last) * signs, last, True)
-    return _normalised(op.Gather(x, 0, axis=-1), count_of(x, dim), normalization, True)
+    return _normalised(
+        op.Squeeze(op.Slice(x, [0], [1], [-1]), [-1]), count_of(x, dim), normalization, True
+    )
 
 
 def _unsettled_sizes(x: Tensor, lengths: Any, dim: Any, operator: Any) -> dict[int, Any]:

@@ -47,7 +47,7 @@ def is_infinite(x: Value) -> Value:
 
 def has_sign_bit(x: Value) -> Value:
     """Tell -0.0 from 0.0, which only a division can. ONNX cannot read the sign of a NaN."""
-    return x + op.Reciprocal(x) < 0
+    return x < op.Div(-1, x)
 
 
 def with_sign_of(magnitude: Value, x: Value) -> Value:
