@@ -246,7 +246,7 @@ def test_weights_are_replaced_or_refused_and_never_half_applied():
 @pytest.mark.parametrize("export_params", [False, True])
 def test_weights_that_are_inputs_are_those_of_the_state_dict(tmp_path, export_params):
     other, x, path = trained(), tensor(torch.float32, 2, 3, 4), str(tmp_path / "model.onnx")
-    options = {"export_params": export_params, "keep_initializers_as_inputs": True}
+    options = {"export_params": export_params, "keep_initializers_as_inputs": export_params}
     dispatch.export(network(), x, path, **options)
     given = other.state_dict() | {"input": x}
     feeds = {value.name: given[value.name] for value in onnx.load(path).graph.input}

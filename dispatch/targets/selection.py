@@ -13,7 +13,10 @@ from dispatch.targets.specification import DefaultTarget, SpecificationTarget
 
 TargetLike = Target | files.PathLike
 
-_BY_NAME: dict[str, Target] = {"spec": SpecificationTarget(), "onnx": DefaultTarget()}
+_BY_NAME: dict[str, Target] = {
+    "spec": SpecificationTarget(),
+    "onnx": DefaultTarget(),
+}
 
 
 def select(target: TargetLike) -> Target:

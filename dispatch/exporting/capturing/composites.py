@@ -195,8 +195,8 @@ def _has_wrong_shape(node: Node) -> bool:
         dim: Any = node.args[3] if len(node.args) > 3 else node.kwargs.get("dim")
         return dim is not None and bool(dim < 0)
     if node.target is aten.tensor_split.sections:
-        axis: Any = node.args[2] if len(node.args) > 2 else 0
-        return not is_static(example_of(node.args[0]).shape[axis])
+        arguments: Any = (*node.args, 0)
+        return not is_static(example_of(arguments[0]).shape[arguments[2]])
     return packet in (aten.squeeze, aten.squeeze_copy) and any(
         not is_static(size) and in_the_example(size) == 1 for size in node.meta["val"].shape
     )
