@@ -18,7 +18,7 @@ RIGHT, REFUSED, ANNOUNCED, FAILS_LATE, WRONG = VERDICTS = (
     "fails late",
     "wrong",
 )
-TIMES_EAGERS_ERROR, OF_LARGEST = 4, 1e-5
+FARTHEST_FROM_EAGER, TIMES_EAGERS_ERROR, OF_LARGEST = 1e-2, 4, 1e-5
 ROUNDING = "rounding"
 DISAGREES = "check disagrees"
 TORCHS_OLDEST_OPSET, TORCHS_DEFAULT_OPSET = 18, 20
@@ -163,7 +163,7 @@ def _only_rounds_otherwise(model, run, inputs, expected):
     if model.is_random or model.name in factorisations.JUDGED:
         return False
     actual, exact = run(inputs), model.eager(0, [item.double() for item in inputs])
-    if [(x.dtype, x.shape) for x in actual] != [(x.dtype, x.shape) for x in expected]:
+    if comparison.difference(actual, expected, FARTHEST_FROM_EAGER):
         return False
     return not comparison.difference(actual, [item.float() for item in exact]) or all(
         (ours - truth).abs().max()

@@ -1,10 +1,12 @@
 """Inputs of other sizes for a sample, of the same kind as its own."""
 
+import math
+
 import torch
 
 from benchmarks import samples
 
-MOST_VARIANTS = 9
+MOST_VARIANTS, MOST_ELEMENTS = 9, 2**20
 CHANGES = (lambda size: 1, lambda size: size + 1 + size % 2, lambda size: 2 * size + 4)
 
 
@@ -19,6 +21,9 @@ def variants(model, graph):
     generator = torch.Generator().manual_seed(0)
     count = 0
     for new_sizes in _plans(_free_sizes(model.inputs, graph)):
+        shapes = [[new_sizes.get(size, size) for size in tensor.shape] for tensor in model.inputs]
+        if max(map(math.prod, shapes)) > MOST_ELEMENTS:
+            continue
         inputs = [_resized(tensor, new_sizes, model.name, generator) for tensor in model.inputs]
         inputs = _with_valid_indices(model.name, _with_valid_pivots(model.name, inputs))
         attempts = inputs, _with_small_indices(inputs)

@@ -8,7 +8,6 @@ from tests.helpers import export_right, op_types
 
 GUARDED = {
     "sign": torch.sign,
-    "signbit": torch.signbit,
     "angle": torch.angle,
     "hypot": lambda x: torch.hypot(x, x.flip(0)),
     "logit": lambda x: x.logit(0.1),

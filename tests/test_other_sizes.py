@@ -40,7 +40,6 @@ RESIZED = {
     "dilated": (lambda x: functional.max_pool1d(x, 2, 1, 1, 2), (2, 2, 5), (1, 1, 1), (2, 3, 9)),
     "pooled line": (nn.MaxPool1d(3, 2, 1), (2, 2, 6), (1, 3, 1), (2, 3, 9)),
     "taken": (lambda x: x.take_along_dim(x[:1].argsort() - 1, -1), (3, 4), (1, 1), (5, 9)),
-    "spaced": (lambda x: torch.linspace(-1, 2, x.shape[0]), (4,), (1,), (2,), (7,), (0,)),
     "cumprod": (lambda x: x.cumprod(1), (3, 4), (0, 4), (3, 0), (1, 9)),
     "scans": (lambda x: (*x.cummax(1), x.logcumsumexp(1)), (3, 4), (0, 4), (3, 0), (2, 1), (1, 9)),
     "roll": (lambda x: (x.roll(7, 0), x.roll(-2)), (3, 4), (0, 4), (5, 1)),

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from dispatch.overloads.vocabulary import aten, is_static
 
-_OPERATORS = (aten.max_pool1d.default, aten.take_along_dim.default, aten.linspace.default)
+_OPERATORS = (aten.max_pool1d.default, aten.take_along_dim.default)
 
 
 def occur_in(program: ExportedProgram) -> bool:
@@ -45,23 +45,9 @@ def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> T
     return input.expand(shape).gather(dim, places.expand(shape))
 
 
-def _linspace(start: Any, end: Any, steps: Any, **options: Any) -> Tensor:
-    dtype = options.get("dtype") or torch.get_default_dtype()
-    if is_static(steps) or not dtype.is_floating_point or options.get("out") is not None:
-        return torch.linspace(start, end, steps, **options)
-    wide = torch.promote_types(dtype, torch.float32)
-    places = torch.arange(steps, device=options.get("device")).to(wide)
-    gaps = places.new_full((), steps - 1)
-    step = (end - start) / gaps.clamp_min(1)
-    # Like eager, this counts from the nearer end, so that both ends are exact.
-    is_early = places * 2 < gaps.clamp_min(1)
-    return torch.where(is_early, start + step * places, end - step * (gaps - places)).to(dtype)
-
-
 SUBSTITUTES = {
     functional.max_pool1d: where_sizes_vary(functional.max_pool1d, _max_pool),
     torch.max_pool1d: where_sizes_vary(torch.max_pool1d, _max_pool),
     torch.take_along_dim: where_sizes_vary(torch.take_along_dim, _take_along_dim),
     Tensor.take_along_dim: where_sizes_vary(Tensor.take_along_dim, _take_along_dim),
-    torch.linspace: _linspace,
 }
