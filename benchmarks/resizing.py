@@ -79,7 +79,8 @@ def _drawn_like(tensor, shape, generator):
     """Draw from the tensor's own range, which is inside the operator's domain."""
     values = tensor[tensor.isfinite()]
     if not values.numel():
-        return torch.ones(shape, dtype=tensor.dtype)
+        # Equal numbers would make ties, and matrices whose singular values are all 1.
+        return (1 + torch.rand(shape, generator=generator) / 2).to(tensor.dtype)
     if tensor.is_floating_point() and not values.equal(values.round()):
         low, high = values.min().item(), values.max().item()
         shares = torch.rand(shape, generator=generator, dtype=torch.float64)

@@ -41,7 +41,7 @@ def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> T
         *([*item.shape[:dim], 1, *item.shape[dim:][1:]] for item in (input, indices))
     )
     shape = [*others[:dim], -1, *others[dim:][1:]]
-    places = torch.where(indices < 0, indices + input.shape[dim], indices)
+    places = indices % torch.sym_max(input.shape[dim], 1)
     return input.expand(shape).gather(dim, places.expand(shape))
 
 
