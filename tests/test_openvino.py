@@ -61,6 +61,11 @@ def test_each_run_draws_afresh():
     assert (first != second).all() and np.all((first.numpy() >= 0) & (first.numpy() <= 1))
 
 
+def test_a_draw_without_axes_is_random_too():
+    run = loaded(lambda x: torch.randn_like(x) + torch.rand(()), torch.ones(()))
+    assert len({run()[0].item() for _ in range(8)}) == 8
+
+
 def test_float64_needs_a_lossy_repair():
     error = refusal(torch.sin, tensor(torch.float64), target="openvino")
     assert "AD204" in codes(error) and "OpenVINO runs Sin(float64) wrongly" in str(error)

@@ -238,3 +238,16 @@ def test_an_automatic_size_that_is_broadcast_takes_the_example():
 
     program = dispatch.export(model, (x, y), dynamic_shapes=shapes)
     torch.testing.assert_close(load(program)(x, y)[0], model(x, y))
+
+
+def test_unbinding_a_dynamic_axis_fixes_it_and_gives_the_right_pieces():
+    x = torch.rand(3, 2)
+    program = dispatch.export(lambda x: x.unbind()[-1], (x,), dynamic_shapes=AUTO)
+    assert codes(program) == ["AD407"] and torch.equal(load(program)(x)[0], x[-1])
+
+
+def test_a_number_of_chunks_that_changes_only_at_size_zero_is_announced():
+    def model(x):
+        return torch.nn.functional.pad(x, (2, 2)).chunk(3)[-1]
+
+    assert "AD407" in codes(dispatch.check(model, (torch.ones(2),), dynamic_shapes=AUTO))

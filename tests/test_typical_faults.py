@@ -46,6 +46,7 @@ CASES = {
         lambda x: torch.cond(x[:0].any(), torch.sin, torch.cos, (x,)),
         REALS,
     ),
+    "a transposed float64 matrix": (lambda x: (x.T @ x[:, 0], x / 0 @ (x / 0).T), REALS.double()),
     "autocast": (
         torch.autocast("cpu", dtype=torch.float16)(lambda x, y: torch.einsum("ab,cb->ac", x, y)),
         REALS,

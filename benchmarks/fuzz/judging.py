@@ -132,8 +132,8 @@ def _judge_run(program, run, inputs):
         if actual.dtype != expected.dtype:
             return "wrong", f"v{index} is {actual.dtype}, not {expected.dtype}"
         has_shape = actual.shape == expected.shape
-        is_exact = conditioning.is_exact(program, values, index)
-        if has_shape and not (differs := _differs(actual, expected, is_exact)).any():
+        tolerance = _tolerance(program, values, index)
+        if has_shape and not (differs := _differs(actual, expected, tolerance)).any():
             continue
         reruns = reruns or conditioning.reruns(program, values)
         others = [rerun[position] for rerun in reruns]
@@ -151,8 +151,15 @@ def _judge_run(program, run, inputs):
     return outcome
 
 
-def _differs(actual, expected, is_exact):
+def _tolerance(program, values, output):
+    """As in `verify`, a result is only as precise as the narrowest float on the way to it."""
+    if conditioning.is_exact(program, values, output):
+        return 0.0
+    dtypes = {values[index].dtype for index in program.ancestors([output])}
+    return max(comparison.TOLERANCES.get(dtype, 0.0) for dtype in dtypes)
+
+
+def _differs(actual, expected, tolerance):
     if not expected.is_floating_point():
         return actual != expected
-    tolerance = 0.0 if is_exact else comparison.TOLERANCES[expected.dtype]
     return ~torch.isclose(actual.double(), expected.double(), tolerance, tolerance, equal_nan=True)

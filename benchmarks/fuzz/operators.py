@@ -39,7 +39,10 @@ def _has_no_quotient(x, y=None, s=None):
         torch.as_tensor(s if y is None else y),
         torch.result_type(x, s if y is None else y),
     )
-    if dtype.is_floating_point or dtype is torch.bool:
+    if dtype.is_floating_point:
+        # On overflow eager's vector code gives NaN, and its code for the tail does not.
+        return (x.isfinite() & (divisor != 0) & (x.to(dtype) / divisor).isinf()).any()
+    if dtype is torch.bool:
         return False
     # Eager refuses to divide by 0, unless there is nothing to divide.
     if not dtype.is_signed or not divisor.to(dtype).all():
@@ -69,6 +72,16 @@ def _multiplies_infinity_by_zero(x, *_, **__):
 def _squares_overflow(x, **_):
     """What a variance is then depends on how the kernel adds up."""
     return _multiplies_infinity_by_zero(x.nan_to_num(0, 0, 0))
+
+
+def _sixfold_overflows(x):
+    """hardswish is documented to be x from 3 on, and eager's kernel computes x * 6 / 6."""
+    return (x.isfinite() & (x.to(torch.promote_types(x.dtype, torch.float32)) * 6).isinf()).any()
+
+
+def _has_no_attention(x, *args, **kwargs):
+    """Eager checks no mask's shape where the vectors are empty."""
+    return not x.shape[-1] or _multiplies_infinity_by_zero(x)
 
 
 def _is_out_of_bounds(x, k):
@@ -223,7 +236,7 @@ define(
 )
 define(
     SATURATING,
-    **unary("sin cos acos tanh erf sigmoid gelu silu elu softplus mish hardswish hardsigmoid"),
+    **unary("sin cos acos tanh erf sigmoid gelu silu elu softplus mish hardsigmoid"),
     **unary("erfc logsigmoid selu tanhshrink"),
     **along("softmax log_softmax logsumexp logcumsumexp"),
     **binary("logaddexp"),
@@ -252,6 +265,7 @@ define(
     adaptive_pool=lambda x, n: functional.adaptive_avg_pool1d(x, n),
     avg_pool=lambda x, n, keep: functional.avg_pool1d(x, n, 1, n // 2, count_include_pad=keep),
 )
+define(SATURATING, False, _sixfold_overflows, **unary("hardswish"))
 define(SATURATING, False, _squares_overflow, group_norm=lambda x: functional.group_norm(x, 1))
 define(ROUNDED, False, _rounds_exponent, **with_scalar("pow"))
 define(
@@ -273,7 +287,7 @@ define(
 define(
     SATURATING,
     False,
-    _multiplies_infinity_by_zero,
+    _has_no_attention,
     attention=lambda x, keep: functional.scaled_dot_product_attention(x, x, x, is_causal=keep),
     masked_attention=lambda x, y: functional.scaled_dot_product_attention(x, x, x, y),
     padded_attention=lambda x: functional.scaled_dot_product_attention(x, x, x, x[..., :1].mT > 0),

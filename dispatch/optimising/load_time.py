@@ -3,6 +3,8 @@
 Each node here is right when it runs alone, so no verdict on one node can catch these.
 """
 
+import string
+
 import numpy as np
 import onnx_ir as ir
 
@@ -12,6 +14,7 @@ from dispatch.optimising.editing import Editor, IsLegal
 from dispatch.targets.onnxruntime_calls import CPU
 
 _MAX_DISTANCE = 8
+_FIRST_WITH_EINSUM = 12
 
 
 def step_round(
@@ -53,6 +56,8 @@ def _screen(editor: Editor, node: ir.Node, position: int) -> None:
         screen = editor.draft(node, "Concat", [value], {"axis": 0}, [value])
     elif (shape := reading.sizes_of(value)) is None:
         screen = editor.draft(node, "Max", [value, value], {}, [value])
+    elif copy := _opaque_copy(editor, node, value, len(shape)):
+        screen = copy
     else:
         # Each 0 keeps a size. A Reshape copies no element, so it takes no time.
         screen = editor.draft(
@@ -61,6 +66,18 @@ def _screen(editor: Editor, node: ir.Node, position: int) -> None:
     screen.meta[reading.KEEP] = True
     if editor.insert(node, screen):
         node.replace_input_with(position, screen.outputs[0])
+
+
+def _opaque_copy(editor: Editor, node: ir.Node, value: ir.Value, rank: int) -> ir.Node | None:
+    """The runtime merges a Reshape into the Transpose before it, and cannot see through Einsum.
+
+    That costs a copy, so it is kept for float64, where the fused product may not load at all.
+    """
+    is_needed = node.op_type == "MatMul" and value.dtype is ir.DataType.DOUBLE
+    if not is_needed or editor.opset < _FIRST_WITH_EINSUM or not _follows_transpose(value):
+        return None
+    axes = string.ascii_lowercase[:rank]
+    return editor.draft(node, "Einsum", [value], {"equation": f"{axes}->{axes}"}, [value])
 
 
 def _multiply_by_column(editor: Editor, product: ir.Node) -> None:
@@ -84,7 +101,7 @@ def _follows_transpose(value: ir.Value) -> bool:
     """The runtime moves a Transpose past other nodes, so one that is some way off counts too."""
     values: set[ir.Value | None] = {value}
     for _ in range(_MAX_DISTANCE):
-        nodes = [node for item in values if (node := reading.made_by(item)) is not None]
+        nodes = [node for item in values if item and (node := item.producer())]
         if any(node.op_type == "Transpose" for node in nodes):
             return True
         values = {item for node in nodes for item in node.inputs}

@@ -45,8 +45,13 @@ def _is_uneven(self: Tensor, output_size: Sequence[int]) -> bool:
     return any(not is_static(size, count) or size % count for size, count in pairs)
 
 
+def _is_beyond_a_pool(self: Tensor, output_size: Sequence[int]) -> bool:
+    """Without a batch, eager takes an empty first axis. To a pool that is no channel at all."""
+    return _is_uneven(self, output_size) or (self.ndim == 3 and not is_static(self.shape[0]))
+
+
 @register("aten::_adaptive_avg_pool3d")
-@register("aten::_adaptive_avg_pool2d", when=_is_uneven)
+@register("aten::_adaptive_avg_pool2d", when=_is_beyond_a_pool)
 @Decomposition
 def adaptive_average(self: FloatTensor, output_size: Sequence[int]) -> Tensor:
     """ONNX's windows all have one size, and torch's decomposition fixes dynamic sizes."""

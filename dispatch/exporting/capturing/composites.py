@@ -189,11 +189,19 @@ def _tensor_split(input: Tensor, *args: Any, **kwargs: Any) -> Any:
     )
 
 
+def _unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """torch's fake kernel leaves each piece with the axis, if that is dynamic."""
+    return tuple(input.select(dim, index) for index in range(input.shape[dim]))
+
+
 def _has_wrong_shape(node: Node) -> bool:
     packet = getattr(node.target, "overloadpacket", None)
     if packet is aten.unique_consecutive:
         dim: Any = node.args[3] if len(node.args) > 3 else node.kwargs.get("dim")
         return dim is not None and bool(dim < 0)
+    if packet in (aten.unbind, aten.unbind_copy):
+        whole: Any = node.args[0]
+        return any(piece.ndim == example_of(whole).ndim for piece in example_of(node))
     if node.target is aten.tensor_split.sections:
         arguments: Any = (*node.args, 0)
         return not is_static(example_of(arguments[0]).shape[arguments[2]])
@@ -222,6 +230,7 @@ _FUNCTIONS_AND_METHODS: dict[str, Callable[..., Any]] = {
     "unique_consecutive": _unique_consecutive,
 }
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys([torch.unbind, torch.unbind_copy, Tensor.unbind, aten.unbind.int], _unbind),
     torch.combinations: _combinations,
     torch.nn.functional.ctc_loss: _ctc_loss,
     torch.histogramdd: _histogramdd,

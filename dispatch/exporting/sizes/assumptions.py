@@ -51,7 +51,8 @@ class Assumptions:
                 found.fits_example &= axis.size == axis.example
         if not known and not found.axes:
             return found
-        known = [*known, *conditions.of_squeezes(program), *first_elements.conditions(program)]
+        squeezes = conditions.of_squeezes(program)
+        known = [*known, *squeezes, *first_elements.conditions(program)]
         on_sizes = [item for item in known if item.expression.free_symbols <= symbols]
         space = Space(found.axes)
         trial = Trial(source, program, space)
@@ -66,6 +67,9 @@ class Assumptions:
                     if not any(space.breaks(harm.condition, sizes) for harm in found.harms)
                 ]
             witness = trial.harm(condition, witnesses if condition in holding else [space.example])
+            if witness is None and witnesses and condition in squeezes:
+                # The other sizes did not suit, but wherever this one is 1 the rank changes.
+                witness = witnesses[0]
             found.fits_example &= witness != space.example
             if witness is not None and all(witness != harm.witness for harm in found.harms):
                 if not condition.location.file and (node := trial.odd_node(witness)):

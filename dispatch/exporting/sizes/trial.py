@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 
+from dispatch import torch_internals
 from dispatch.exporting import comparison, eager
 from dispatch.exporting.sizes import axes
 from dispatch.exporting.sizes.conditions import Condition, Origin
@@ -73,8 +74,14 @@ class Trial:
             return condition.origin is not Origin.OPERATOR and not is_edge
         is_operators = condition.origin is Origin.OPERATOR
         # Every operator asks whether it is empty, and every translation allows for that.
+        # A question about a quotient, as on the number of chunks, is of another kind.
         if is_operators and 0 in sizes.values() and sizes != self._space.example:
-            return False
+            divides = condition.expression.has(torch_internals.FloorDiv)
+            return (
+                divides
+                and self._run_graph(sizes).results is not None
+                and bool(self.odd_node(sizes))
+            )
         graph = self._run_graph(sizes)
         is_odd = graph.results is not None and graph.odd_node is not None
         if is_operators and is_odd:

@@ -16,6 +16,9 @@ WORD = 2**WORD_BITS
 
 def word(shape: Value) -> Value:
     """Draw whole numbers from 0 to `WORD` - 1, as float32."""
+    if shape.shape == [0] if isinstance(shape, ir.Value) else not shape:
+        # A draw without axes has no element for some runtimes to fill.
+        return op.Squeeze(word([1]), [0])
     return op.Floor(op.RandomUniformLike(op.ConstantOfShape(shape), dtype=FLOAT, high=float(WORD)))
 
 
