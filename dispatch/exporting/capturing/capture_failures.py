@@ -22,7 +22,7 @@ _FIXED_SIZE = r"(?:inferred a static shape of |specialized it to be a constant \
 # The first pattern that occurs in the exception's type or message decides.
 _WAYS_OUT = {
     r"a cache with a": "pass a DynamicCache of attention layers, or export with use_cache=False",
-    r"sparse tensor|Sparse(Csr)?(CPU|Meta)": (
+    r"sparse tensor|sparse\.Entries|Sparse(Csr)?(CPU|Meta)": (
         "pass a sparse matrix's indices and values as inputs, and build it inside the model, where "
         "it can multiply dense tensors; for anything else, use its to_dense()"
     ),

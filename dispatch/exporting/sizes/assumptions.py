@@ -55,26 +55,7 @@ class Assumptions:
         known = [*known, *squeezes, *first_elements.conditions(program)]
         on_sizes = [item for item in known if item.expression.free_symbols <= symbols]
         space = Space(found.axes)
-        trial = Trial(source, program, space)
-        holding = [item for item in on_sizes if not space.breaks(item, space.example)]
-        # A model's own branches come first, so that no operator is blamed for one.
-        for condition in sorted(on_sizes, key=lambda item: item.origin is Origin.OPERATOR):
-            witnesses = space.witnesses(condition, holding) if condition in holding else []
-            if condition.origin is Origin.OPERATOR:
-                witnesses = [
-                    sizes
-                    for sizes in witnesses
-                    if not any(space.breaks(harm.condition, sizes) for harm in found.harms)
-                ]
-            witness = trial.harm(condition, witnesses if condition in holding else [space.example])
-            if witness is None and witnesses and condition in squeezes:
-                # The other sizes did not suit, but wherever this one is 1 the rank changes.
-                witness = witnesses[0]
-            found.fits_example &= witness != space.example
-            if witness is not None and all(witness != harm.witness for harm in found.harms):
-                if not condition.location.file and (node := trial.odd_node(witness)):
-                    condition = condition._replace(location=LazyLocation.of(node).location())
-                found.harms.append(Harm(condition, witness))
+        found._try_each(on_sizes, squeezes, space, Trial(source, program, space))
         for condition in known:
             is_on_data = any(
                 str(item).startswith(("u", "zuf")) for item in condition.expression.free_symbols
@@ -82,6 +63,35 @@ class Assumptions:
             if is_on_data and condition.origin is Origin.OWN_MODEL:
                 found.harms.append(Harm(condition, None))
         return found
+
+    def _try_each(
+        self, known: list[Condition], squeezes: list[Condition], space: Space, trial: Trial
+    ) -> None:
+        """Keep the conditions that do harm at some sizes that break them."""
+        holding = [item for item in known if not space.breaks(item, space.example)]
+        # A model's own branches come first, so that no operator is blamed for one.
+        for condition in sorted(known, key=lambda item: item.origin is Origin.OPERATOR):
+            if condition not in holding:
+                witness = trial.harm(condition, [space.example])
+            elif condition in squeezes:
+                # Wherever its size is 1 the rank changes, whatever the other sizes have to be.
+                witness = next(iter(self._witnesses(condition, [condition], space)), None)
+            else:
+                witness = trial.harm(condition, self._witnesses(condition, holding, space))
+            self.fits_example &= witness != space.example
+            if witness is not None and all(witness != harm.witness for harm in self.harms):
+                if not condition.location.file and (node := trial.odd_node(witness)):
+                    condition = condition._replace(location=LazyLocation.of(node).location())
+                self.harms.append(Harm(condition, witness))
+
+    def _witnesses(self, condition: Condition, among: list[Condition], space: Space) -> list[Sizes]:
+        """An operator is not tried at sizes that a warning rules out already."""
+        harms = self.harms if condition.origin is Origin.OPERATOR else []
+        return [
+            sizes
+            for sizes in space.witnesses(condition, among)
+            if not any(space.breaks(harm.condition, sizes) for harm in harms)
+        ]
 
     def is_stuck(self, axis: Axis) -> bool:
         """Say whether an axis is fixed, or under a harmful condition."""
