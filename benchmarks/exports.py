@@ -10,7 +10,7 @@ from benchmarks import timing
 
 
 def load_registry(whose):
-    """Return the seconds of the first call and of a later one, after imports."""
+    """Return the seconds of the first call, which loads our supplements, and of a later one."""
     from torch.onnx._internal.exporter import _registration
 
     # Both exporters import these, and torch's does so only inside the call.

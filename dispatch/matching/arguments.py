@@ -87,8 +87,10 @@ def example_of(node: Node) -> Any:
 def examples_of(value: Any) -> Any:
     """Return an FX argument, or a list of them, with fake values in place of nodes."""
     if type(value) is Node:
-        return example_of(value)
-    return list(map(examples_of, value)) if isinstance(value, _LISTS) else value
+        # This is `example_of`, written out since predicates on the warm path come through here.
+        meta = value.meta
+        return meta["val"] if "val" in meta else meta.get("example_value")
+    return [*map(examples_of, value)] if isinstance(value, _LISTS) else value
 
 
 def describe(value: Any, depth: int = 0) -> Argument:

@@ -14,6 +14,7 @@ from dispatch.matching import shortcuts
 from dispatch.matching.match import Match
 from dispatch.matching.ranking import Ranking
 from dispatch.matching.registry import Snapshot
+from dispatch.torch_internals import FakeTensor
 
 # One unit is a candidate, an argument or a list item: roughly 200 bytes.
 MAX_UNITS = 100_000
@@ -60,14 +61,14 @@ def step_for(argument: Any) -> Any:
     kind = type(argument)
     if kind is Node:
         value = argument.meta["val"]
-        if isinstance(value, torch.Tensor):
+        if type(value) is FakeTensor or isinstance(value, torch.Tensor):
             return value.dtype
         if type(value) in _SYMBOL_TYPES:
             return type(value)
     elif kind in PLAIN_TYPES or kind in _SETTING_TYPES:
         return kind
     elif isinstance(argument, (list, tuple)):
-        return tuple([step_for(item) for item in argument])
+        return (*map(step_for, argument),)
     elif kind is torch.dtype:
         return (kind, argument)
     raise KeyError(kind)

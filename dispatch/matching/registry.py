@@ -213,18 +213,16 @@ def _faults(operator: Operator, parameters: tuple[signatures.Parameter, ...]) ->
         return []
     layout = lay_out(parameters, *operator.argument_names(0, ()))
     faults = [f"it requires `{item.name}`, which the operator lacks" for item in layout.missing]
-    known = traits.of(operator)
-    # PyTorch passes a Python number for these, even where the schema says Tensor.
-    may_be_numbers = known.operands[1:]
+    # Traits are asked for only where they matter: some take a call of the operator to find.
     for position, (slot, taker) in enumerate(zip(operator.slots, layout.takers, strict=True)):
         if taker is None:
-            if slot.required and slot.name not in known.ignored:
+            if slot.required and slot.name not in traits.of(operator).ignored:
                 faults.append(f"it has no parameter for the required argument `{slot.name}`")
         elif (
             taker.form is signatures.ATTRIBUTE
             and not taker.trusted
             and (
-                (slot.type in ("Tensor", "List[Tensor]") and position not in may_be_numbers)
+                (slot.type in ("Tensor", "List[Tensor]") and not _may_be_number(operator, position))
                 or (slot.type in ("int", "float", "bool", "Tensor") and taker.allowed == {str})
                 or (slot.type == "str" and str not in taker.allowed)
             )
@@ -232,6 +230,11 @@ def _faults(operator: Operator, parameters: tuple[signatures.Parameter, ...]) ->
             wanted = " or ".join(taker.wanted())
             faults.append(f"`{taker.name}` takes {wanted}, but `{slot.name}` is a {slot.type}")
     return faults
+
+
+def _may_be_number(operator: Operator, position: int) -> bool:
+    """PyTorch passes a Python number for a later operand, even where the schema says Tensor."""
+    return position in traits.of(operator).operands[1:]
 
 
 def _predicate_faults(operator: Operator, when: Callable[..., Any] | None) -> list[str]:

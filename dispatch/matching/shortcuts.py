@@ -1,6 +1,7 @@
 """Chooses among a ranking's candidates for one more node, without describing it again."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 from torch.fx import Node
@@ -30,24 +31,29 @@ def shortcut(ranking: Ranking, sample: Node) -> Callable[[Node], Match | None]:
         ]
 
     steps: list[tuple[Any, Any, Any, Match, bool]] = []
+    # The arguments that some predicate reads.
+    asked: set[int] = set()
     for rank, candidate in enumerate(ranking.viable):
         overload = candidate.overload
         match = Match(ranking, tuple(map(ranking.declined, ranking.viable[:rank])))
         args, kwargs = (
             overload.ask(_collect, operator, sources, keywords) if overload.when else ((), {})
         )
-        steps.append((overload.when, args, kwargs, match, match.is_about_its_node()))
+        asked.update(args, kwargs.values())
+        steps.append((overload.when, _picker(args), kwargs, match, match.is_about_its_node()))
         if overload.when is None:
             break
 
     def choose(node: Node) -> Match | None:
         positional, by_name = arguments_of(node)
         values = [*positional, *by_name.values(), *defaults]
-        for when, args, kwargs, match, is_located in steps:
+        for index in asked:
+            values[index] = examples_of(values[index])
+        for when, pick, kwargs, match, is_located in steps:
             if when is not None:
-                named = kwargs and {name: examples_of(values[kwargs[name]]) for name in kwargs}
+                named = kwargs and {name: values[index] for name, index in kwargs.items()}
                 try:
-                    if not when(*[examples_of(values[index]) for index in args], **named):
+                    if not when(*pick(values), **named):
                         continue
                 except Exception:
                     return None
@@ -55,6 +61,13 @@ def shortcut(ranking: Ranking, sample: Node) -> Callable[[Node], Match | None]:
         return None
 
     return choose
+
+
+def _picker(places: tuple[int, ...]) -> Callable[[list[Any]], Any]:
+    """Return a function that gives these items as a sequence. A slice serves for one or none."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 def _collect(*args: Any, **kwargs: Any) -> tuple[Any, Any]:

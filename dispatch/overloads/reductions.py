@@ -77,8 +77,10 @@ def norm_of_halves(self: FloatTensor, ord: float, dim: Any, keepdim: bool, *, dt
 
 
 def _reduced_sizes(x: Tensor, dim: int | Sequence[int] | None) -> list[Any]:
-    dims = [dim] if isinstance(dim, int) else dim or range(x.ndim)
-    return [x.shape[axis] for axis in dims] if x.ndim else []
+    shape = x.shape
+    if type(dim) is int:
+        return [shape[dim]] if shape else []
+    return [*map(shape.__getitem__, dim)] if dim and shape else [*shape]  # type: ignore[arg-type]
 
 
 def _may_reduce_nothing(self: Tensor, dim: int | Sequence[int] | None = None) -> bool:

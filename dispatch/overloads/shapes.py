@@ -78,9 +78,17 @@ def _is_skipped(tensor: Tensor) -> bool:
     return tensor.ndim == 1 and statically_known_true(tensor.shape[0] == 0)
 
 
+def _has_skipped(tensors: Sequence[Tensor]) -> bool:
+    """A plain loop, since every `cat` of a graph is asked."""
+    for tensor in tensors:  # noqa: SIM110
+        if tensor.ndim == 1 and _is_skipped(tensor):
+            return True
+    return False
+
+
 @register(
     ["aten::cat", "aten::concat", "aten::concatenate"],
-    when=lambda tensors: any(map(_is_skipped, tensors)),
+    when=_has_skipped,
 )
 @Decomposition
 def cat_without_empty(tensors: Sequence[AnyTensor], dim: int = 0) -> Tensor:

@@ -69,7 +69,7 @@ def moved_last(x: Value, *dims: int) -> Value:
 
 def is_static(*sizes: Any) -> bool:
     """Say whether no size is symbolic."""
-    return all(type(size) is int for size in sizes)
+    return {int}.issuperset(map(type, sizes))
 
 
 def in_the_example(size: Any) -> Any:
