@@ -251,3 +251,22 @@ def test_a_number_of_chunks_that_changes_only_at_size_zero_is_announced():
         return torch.nn.functional.pad(x, (2, 2)).chunk(3)[-1]
 
     assert "AD407" in codes(dispatch.check(model, (torch.ones(2),), dynamic_shapes=AUTO))
+
+
+def test_a_condition_is_tried_above_the_example_where_eager_refuses_small_sizes():
+    def model(x):
+        inner = x[1:-1]
+        return inner[: inner.shape[0] // 2].unbind()[-1]
+
+    assert "AD407" in codes(dispatch.check(model, (torch.rand(6),), dynamic_shapes=AUTO))
+
+
+def test_guards_hold_for_a_model_with_a_constant_output():
+    def model(x):
+        return tuple(torch.linalg.lstsq(x, x, driver="gels"))
+
+    shapes = ({0: "rows", 1: "columns"},)
+    run = load(dispatch.export(model, (torch.rand(4, 3),), dynamic_shapes=shapes, guard_sizes=True))
+    assert run(torch.rand(5, 2))[0].shape == (2, 2)
+    with pytest.raises(Exception, match="requires"):
+        run(torch.rand(2, 2))

@@ -240,7 +240,6 @@ define(
     **unary("erfc logsigmoid selu tanhshrink"),
     **along("softmax log_softmax logsumexp logcumsumexp"),
     **binary("logaddexp"),
-    layer_norm=lambda x, width: functional.layer_norm(x, (width,)),
     rms_norm=lambda x, width: functional.rms_norm(x, (width,), eps=1e-5),
     normalize=lambda x, dim: functional.normalize(x, dim=dim),
 )
@@ -266,7 +265,13 @@ define(
     avg_pool=lambda x, n, keep: functional.avg_pool1d(x, n, 1, n // 2, count_include_pad=keep),
 )
 define(SATURATING, False, _sixfold_overflows, **unary("hardswish"))
-define(SATURATING, False, _squares_overflow, group_norm=lambda x: functional.group_norm(x, 1))
+define(
+    SATURATING,
+    False,
+    _squares_overflow,
+    group_norm=lambda x: functional.group_norm(x, 1),
+    layer_norm=lambda x, width: functional.layer_norm(x, (width,)),
+)
 define(ROUNDED, False, _rounds_exponent, **with_scalar("pow"))
 define(
     SUMMED,

@@ -38,12 +38,12 @@ def infer(
 def _freeze_input(value: ir.Value | None, op_type: str) -> Any:
     if value is None:
         return None
-    shape, array, contents = value.shape, array_of(value), None
+    shape, array = value.shape, array_of(value)
     if array is not None and array.size <= _MAX_CONSTANT_SIZE:
         if array.dtype == np.int64 or op_type in ("Resize", "Range"):
-            contents = array.tobytes()
+            return type_name(value), array.shape, array.tobytes()
     dims = None if shape is None else tuple([d if type(d) is int else d.value for d in shape.dims])  # type: ignore[union-attr]
-    return type_name(value), dims, contents
+    return type_name(value), dims, None
 
 
 def _freeze_attribute(attribute: ir.Attr) -> Any:

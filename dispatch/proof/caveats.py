@@ -9,6 +9,7 @@ from dispatch import dtypes
 from dispatch.proof.bound_calls import BoundCall
 
 _BICUBIC = 2
+_REFLECTION = 2
 _ROUNDS_EACH_TERM = "eager may round each term to the half float, and the model rounds only the sum"
 
 
@@ -30,7 +31,9 @@ _CAVEATS = [
         "grid_sampler grid_sampler_2d",
         dtypes.HALVES,
         _ROUNDS_EACH_TERM,
-        lambda arguments: arguments["interpolation_mode"] == _BICUBIC,
+        lambda arguments: (
+            arguments["interpolation_mode"] == _BICUBIC or arguments["padding_mode"] == _REFLECTION
+        ),
     ),
     _Caveat(
         "index_put _unsafe_index_put put",

@@ -61,7 +61,25 @@ class Space:
                     if len(found) == _MOST_WITNESSES:
                         break
             if found or spare:
-                return [*found, *spare][:_MOST_WITNESSES]
+                chosen = [*found, *spare][:_MOST_WITNESSES]
+                return chosen + self._larger_witness(condition, earlier, chosen)
+        return []
+
+    def _larger_witness(
+        self, condition: Condition, earlier: Sequence[Condition], chosen: Sequence[Sizes]
+    ) -> list[Sizes]:
+        """Eager may refuse every small size, which says nothing about those above the example's."""
+
+        def is_larger(sizes: Sizes) -> bool:
+            return all(size >= axis.example for axis, size in sizes.items())
+
+        if any(is_larger(sizes) or min(sizes.values()) < 2 for sizes in chosen):
+            return []
+        concerned = condition.axes_among(self.axes)
+        for sizes in self._moves(concerned, self._ordinary_sizes(condition, concerned)):
+            if is_larger(sizes) and self.breaks(condition, sizes):
+                if not self._breaks_any(earlier, sizes):
+                    return [sizes]
         return []
 
     def spread(self) -> list[Sizes]:
