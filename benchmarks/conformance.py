@@ -39,7 +39,7 @@ def by_family(cases):
         groups[samples.family(case[0])].append(case)
     core = groups.pop(samples.CORE)
     rest = [case for group in groups.values() for case in group]
-    return {"swept by the first release": core, "left out by it": rest} | {
+    return {"core operators": core, "other families": rest} | {
         f"of which {name}": group for name, group in groups.items()
     }
 

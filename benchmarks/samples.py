@@ -35,7 +35,7 @@ FACTORISATIONS = """
 # PyTorch does not say which of several equal elements these return the index of. The value is the
 # position of `dim` among the arguments.
 FREE_AMONG_TIES = {"sort": 1, "argsort": 1, "mode": 1, "topk": 2, "kthvalue": 2}
-# The family of everything that the first release swept.
+# The family of every operator that belongs to none of the others.
 CORE = "core"
 FAMILIES = (CORE, "factorisations", "special", "masked", "signal", "sparse", "random")
 

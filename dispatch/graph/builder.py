@@ -15,6 +15,8 @@ from dispatch.graph.values import Value, array_of, convert, parse_type
 
 # The key in a Cast's `meta` that says that neither the user nor PyTorch asked for it.
 REPAIR_CAST = "dispatch.repair_cast"
+# The key that marks a Cast to or from the float32 in which eager, too, computes a half float.
+FULL_PRECISION_CAST = "dispatch.full_precision_cast"
 
 _MAX_FOLDED_SIZE = 64
 # The finished model gets names that do not depend on this counter.

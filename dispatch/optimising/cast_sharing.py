@@ -1,13 +1,13 @@
 """Lets neighbouring floating-point repairs share their casts.
 
 A repaired call ends with a cast back to the model's dtype, and the next one starts by undoing it.
-Leaving out both skips one rounding. Only casts made by repair are touched, and only where no
-later node turns on that rounding.
+Leaving out both skips one rounding. The casts of a call that is computed in float32 anyway take
+part too. A model without a repair is left alone, and so is a rounding that a later node turns on.
 """
 
 import onnx_ir as ir
 
-from dispatch.graph.builder import REPAIR_CAST
+from dispatch.graph.builder import FULL_PRECISION_CAST, REPAIR_CAST
 from dispatch.optimising import reading, sensitivity
 
 # These move elements without reading them, so a cast commutes with them.
@@ -30,17 +30,21 @@ def share(model: ir.Model) -> None:
             _sink(node)
         elif node.op_type == "Shape":
             node.replace_input_with(0, _before_repair(node.inputs[0]) or node.inputs[0])
-        elif REPAIR_CAST in node.meta and (source := _before_repair(node.inputs[0])):
+        elif _is_shareable(node) and (source := _before_repair(node.inputs[0])):
             (result,) = node.outputs
             if source.dtype is result.dtype and not result.is_graph_output():
                 if result not in sensitive:
                     result.replace_all_uses_with(source)
 
 
+def _is_shareable(node: ir.Node) -> bool:
+    return REPAIR_CAST in node.meta or FULL_PRECISION_CAST in node.meta
+
+
 def _before_repair(value: ir.Value | None) -> ir.Value | None:
     """Return the float32 value that a repair cast to another float type."""
     producer = value and value.producer()
-    if not value or not producer or REPAIR_CAST not in producer.meta:
+    if not value or not producer or not _is_shareable(producer):
         return None
     source = producer.inputs[0]
     if source and source.dtype is ir.DataType.FLOAT and value.dtype:

@@ -22,7 +22,6 @@ from dispatch.overloads.vocabulary import BOOL, INT32, Tensor, Value, is_static,
         "aten::any.dims",
         "aten::linalg_vector_norm",
         "aten::logsumexp",
-        "aten::mean.dim",
         "aten::prod.dim_int",
     ],
     when=lambda self: not self.ndim,
@@ -98,11 +97,22 @@ def any_of_dynamic_size(self: Real, dim: Any = None, keepdim: bool = False) -> V
     return op.CastLike(found, self) if self.dtype is ir.DataType.UINT8 else found
 
 
-@register(["aten::mean", "aten::mean.dim"], when=_may_reduce_nothing)
+def _may_average_nothing(self: Tensor, dim: Sequence[int] | None = None) -> bool:
+    """A plain loop, since every normalisation that a model spells out is asked."""
+    shape = self.shape
+    if not dim:
+        return not is_static(*shape) or 0 in shape or not shape
+    for axis in dim:  # noqa: SIM110
+        if not shape or type(shape[axis]) is not int or not shape[axis]:
+            return True
+    return False
+
+
+@register(["aten::mean", "aten::mean.dim"], when=_may_average_nothing)
 @Decomposition
 def mean_of_dynamic_size(
     self: FloatTensor, dim: list[int] | None = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
-    """The mean of nothing is NaN, which ReduceMean leaves open."""
+    """The mean of nothing is NaN, which ReduceMean leaves open. Nor has a 0-d tensor an axis."""
     total = self.to(torch.promote_types(self.dtype, torch.float32)).sum(dim, keepdim)
     return (total / math.prod(_reduced_sizes(self, dim))).to(self.dtype)

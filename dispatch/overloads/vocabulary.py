@@ -8,6 +8,7 @@ import onnx_ir as ir
 import torch
 from onnxscript import opset18
 
+from dispatch.graph.builder import FULL_PRECISION_CAST
 from dispatch.torch_internals import decomposition_of
 
 # A traced ONNX value. It has Python's arithmetic operators, which its static type lacks.
@@ -30,14 +31,23 @@ def in_full_precision(function: Function) -> Function:
     @functools.wraps(function)
     def widened(*args: Any, **kwargs: Any) -> Value:
         dtype = next(item.dtype for item in args if isinstance(item, ir.Value))
-        wide = FLOAT if dtype in HALVES else dtype
+        if dtype not in HALVES:
+            return op.Cast(function(*args, **kwargs), to=dtype)
         args = tuple(
-            op.Cast(item, to=wide) if isinstance(item, ir.Value) and item.dtype is dtype else item
+            _marked_cast(item, FLOAT) if getattr(item, "dtype", None) is dtype else item
             for item in args
         )
-        return op.Cast(function(*args, **kwargs), to=dtype)
+        return _marked_cast(function(*args, **kwargs), dtype)
 
     return cast(Function, widened)
+
+
+def _marked_cast(x: Value, dtype: ir.DataType | None) -> Value:
+    """Cast so that a repaired neighbour may share the cast."""
+    result = op.Cast(x, to=dtype)
+    if result is not x and result.producer().op_type == "Cast":
+        result.producer().meta[FULL_PRECISION_CAST] = True
+    return result
 
 
 def is_infinite(x: Value) -> Value:
