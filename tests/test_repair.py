@@ -63,6 +63,14 @@ def test_neighbouring_repairs_share_their_casts_and_the_users_stay():
     assert op_types(rounded).count("Cast") == 2
 
 
+def test_attention_shares_its_casts_with_repaired_neighbours():
+    def model(x):
+        return torch.nn.functional.scaled_dot_product_attention(x * x, x + 1, x.tanh()).relu()
+
+    program = export_right(model, torch.rand(2, 3, 4).bfloat16())
+    assert op_types(program).count("Cast") == 2
+
+
 def test_a_value_is_rounded_before_it_is_compared():
     export_right(
         lambda x: (x + 0.001 == x, (x * 1.001).floor()), torch.tensor([100.0, -200]).bfloat16()

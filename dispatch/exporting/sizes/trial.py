@@ -85,7 +85,9 @@ class Trial:
         graph = self._run_graph(sizes)
         is_odd = graph.results is not None and graph.odd_node is not None
         if is_operators and is_odd:
-            return True
+            # Sizes that both the file's input shapes and eager rule out concern nobody.
+            is_ruled_out = self._is_declared(sizes) and self._can_run(sizes)
+            return not is_ruled_out or self._run_eagerly(sizes) is not None
         if not self._can_run(sizes) or isinstance(self._source.model, ExportedProgram):
             if condition.origin is Origin.OWN_MODEL:
                 return True
