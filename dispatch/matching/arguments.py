@@ -87,7 +87,7 @@ def example_of(node: Node) -> Any:
 def examples_of(value: Any) -> Any:
     """Return an FX argument, or a list of them, with fake values in place of nodes."""
     if type(value) is Node:
-        # This is `example_of`, written out since predicates on the warm path come through here.
+        # This is `example_of`, written out since lists on the warm path come through here.
         meta = value.meta
         return meta["val"] if "val" in meta else meta.get("example_value")
     return [*map(examples_of, value)] if isinstance(value, _LISTS) else value

@@ -19,8 +19,10 @@ from dispatch.torch_internals import FakeTensor
 # One unit is a candidate, an argument or a list item: roughly 200 bytes.
 MAX_UNITS = 100_000
 
-PLAIN_TYPES = frozenset({int, float, bool, complex, str, type(None)})
-_SETTING_TYPES = frozenset({torch.device, torch.layout, torch.memory_format})
+# An argument of one of these types takes the branch of its type.
+PLAIN_TYPES = frozenset(
+    {int, float, bool, complex, str, type(None), torch.device, torch.layout, torch.memory_format}
+)
 _SYMBOL_TYPES = frozenset({torch.SymInt, torch.SymFloat, torch.SymBool})
 MATCH, SHORTCUT = None, 0
 
@@ -65,7 +67,7 @@ def step_for(argument: Any) -> Any:
             return value.dtype
         if type(value) in _SYMBOL_TYPES:
             return type(value)
-    elif kind in PLAIN_TYPES or kind in _SETTING_TYPES:
+    elif kind in PLAIN_TYPES:
         return kind
     elif isinstance(argument, (list, tuple)):
         return (*map(step_for, argument),)

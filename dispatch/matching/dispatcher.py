@@ -57,13 +57,14 @@ class Dispatcher:
                         tree = tree[value.dtype]
                     elif kind in PLAIN_TYPES:
                         tree = tree[kind]
-                    elif kind is immutable_list and (step := (*map(type, argument),)) in tree:
-                        tree = tree[step]
+                    elif kind is immutable_list:
+                        tree = tree.get((*map(type, argument),)) or tree[step_for(argument)]
                     else:
                         tree = tree[step_for(argument)]
                 if kwargs:
                     for name, argument in kwargs.items():
-                        tree = tree[name][step_for(argument)]
+                        kind = type(argument)
+                        tree = tree[name][kind if kind in PLAIN_TYPES else step_for(argument)]
                 if match := tree.get(MATCH) or tree[SHORTCUT](node):
                     return match  # type: ignore[no-any-return]
         except (KeyError, AttributeError):

@@ -44,10 +44,17 @@ def shortcut(ranking: Ranking, sample: Node) -> Callable[[Node], Match | None]:
         if overload.when is None:
             break
 
+    # Each node that comes here has the sample's types, so numbers need not be looked at again.
+    sampled = [*sample.args, *sample.kwargs.values(), *defaults]
+    nodes = [index for index in asked if type(sampled[index]) is Node]
+    lists = [index for index in asked if isinstance(sampled[index], list | tuple)]
+
     def choose(node: Node) -> Match | None:
         positional, by_name = arguments_of(node)
         values = [*positional, *by_name.values(), *defaults]
-        for index in asked:
+        for index in nodes:
+            values[index] = values[index].meta["val"]
+        for index in lists:
             values[index] = examples_of(values[index])
         for when, pick, kwargs, match, is_located in steps:
             if when is not None:

@@ -130,8 +130,9 @@ def gcd(self: Integer, other: Integer) -> Value:
 
 
 def _has_fractional_steps(*bounds: Any) -> bool:
-    kinds = {*map(type, bounds)}
-    return float in kinds and kinds <= {int, float} and any(bound % 1 for bound in bounds)
+    if float not in map(type, bounds):
+        return False
+    return {*map(type, bounds)} <= {int, float} and any(bound % 1 for bound in bounds)
 
 
 @register(
