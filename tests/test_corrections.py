@@ -64,3 +64,16 @@ def test_masks_keep_their_dtype():
 def test_torchs_numeric_copies_are_left_out(name):
     modules = {item.function.__module__.partition(".")[0] for item in REGISTRY.overloads(name)}
     assert modules == {"onnxscript"}
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(
+    "request_for_size",
+    [{"size": (13, 5)}, {"size": (13, 5), "align_corners": True}, {"scale_factor": (1.05, 1.7)}],
+    ids=str,
+)
+def test_antialiasing_keeps_the_digits_of_float64(mode, request_for_size):
+    def model(x):
+        return torch.nn.functional.interpolate(x, mode=mode, antialias=True, **request_for_size)
+
+    export_right(model, torch.arange(198.0, dtype=torch.float64).sin().reshape(1, 2, 9, 11) * 9)

@@ -1,5 +1,6 @@
 """Resizing, and transposed convolution, where ONNX's operators mean something else than eager's."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,14 +55,19 @@ def resample_bytes(
 
 
 def _antialiasing_weights(
-    size: Any, count: Any, is_cubic: bool, like: Tensor, align_corners: bool
+    size: Any, count: Any, scale: float | None, is_cubic: bool, like: Tensor, align_corners: bool
 ) -> Tensor:
     """Return the (size, count) matrix that resamples one axis."""
     one = like.new_ones((), dtype=torch.promote_types(like.dtype, torch.float32))
-    step = torch.where(one * count > 1, (one * size - 1) / (one * count - 1), 0)
-    step = step if align_corners else one * size / count
+    if align_corners:
+        step = torch.where(one * count > 1, (one * size - 1) / (one * count - 1), 0)
+    elif scale:
+        # Eager leaves an axis alone if its size stays, whatever the scale.
+        step = torch.where(one * size == count, one, one / scale)
+    else:
+        step = one * size / count
     width, device = step.clamp_min(1), like.device
-    centres = step * (torch.arange(count, device=device) + 0.5)
+    centres = step * (torch.arange(count, dtype=one.dtype, device=device) + 0.5)
     gap = ((torch.arange(size, device=device)[:, None] - centres + 0.5) / width).abs()
     weights = (1 - gap).clamp_min(0)
     if is_cubic:
@@ -83,15 +89,12 @@ def antialias_by_products(
 ) -> Tensor:
     """With align_corners=True, Resize places its filter otherwise than eager does.
 
-    It also serves targets whose Resize does not filter at all.
+    It also serves targets whose Resize does not filter at all, or not in this dtype.
     """
-    if not align_corners and any(scales):
-        raise NotImplementedError("it maps coordinates by the sizes, and not by given scales")
     is_cubic = "cubic" in aten_operator.name()
-    for count in reversed(output_size):
-        self = (
-            self @ _antialiasing_weights(self.shape[-1], count, is_cubic, self, align_corners)
-        ).mT
+    for count, scale in reversed([*itertools.zip_longest(output_size, scales)]):
+        weights = _antialiasing_weights(self.shape[-1], count, scale, is_cubic, self, align_corners)
+        self = (self @ weights).mT
     return self
 
 
