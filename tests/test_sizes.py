@@ -96,6 +96,17 @@ def test_an_axis_that_became_fixed_is_named_with_its_line(size, code):
     assert "for row in x" in warning.location.source
 
 
+@pytest.mark.parametrize("length", [2, 3, 4, 5, 20])
+def test_a_condition_that_only_breaks_with_another_is_announced(length):
+    def model(x):
+        return torch.arange(x.split(length)[0].shape[0])
+
+    program = export_right(model, torch.zeros(length + 1), dynamic_shapes=AUTO, guard_sizes=True)
+    assert codes(program) == ["AD407"]
+    with pytest.raises(Exception, match="requires"):
+        load(program)(torch.zeros(length - 1))
+
+
 def test_a_comparison_of_two_sizes_is_announced():
     def model(x, y):
         return x.sum() + y.sum() if x.shape[0] == y.shape[0] else x.sum()

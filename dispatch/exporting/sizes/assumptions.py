@@ -87,9 +87,13 @@ class Assumptions:
     def _witnesses(self, condition: Condition, among: list[Condition], space: Space) -> list[Sizes]:
         """An operator is not tried at sizes that a warning rules out already."""
         harms = self.harms if condition.origin is Origin.OPERATOR else []
+        witnesses = space.witnesses(condition, among)
+        if not witnesses and condition.origin is Origin.OPERATOR:
+            # It only breaks together with an earlier one, whose trial may have missed the harm.
+            witnesses = space.witnesses(condition, [condition])
         return [
             sizes
-            for sizes in space.witnesses(condition, among)
+            for sizes in witnesses
             if not any(space.breaks(harm.condition, sizes) for harm in harms)
         ]
 
