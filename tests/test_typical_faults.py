@@ -72,3 +72,10 @@ def test_a_sum_that_eager_rounds_term_by_term_has_a_note(dtype):
     layer = torch.nn.ConvTranspose2d(2, 2, 3).to(dtype)
     report = dispatch.check(layer, (torch.ones(1, 2, 4, 4, dtype=dtype),), target="onnxruntime")
     assert report.ok and ("round each term" in str(report)) == (dtype is torch.bfloat16)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("name", ["floor", "ceil", "round", "trunc", "fix"])
+def test_rounding_keeps_the_sign_of_a_zero(name, dtype):
+    numbers = [-0.0, 0.0, -0.3, 0.3, -1.0, 1.5, -7.7, torch.inf, -torch.inf, torch.nan]
+    export_right(lambda x: getattr(x, name)().reciprocal(), torch.tensor(numbers * 5, dtype=dtype))

@@ -107,6 +107,7 @@ CASES = joined(
         ("copysign.Tensor", x, odd.nan_to_num()),
         ("copysign.Scalar", x, -0.0),
         ("floor ceil round trunc", big),
+        ("trunc", odd),
         ("bitwise_left_shift.Tensor __lshift__.Tensor", octets, counts),
         ("bitwise_right_shift.Tensor __rshift__.Tensor", octets, counts),
         ("bitwise_left_shift.Tensor_Scalar __lshift__.Scalar", octets, 3),
