@@ -10,6 +10,7 @@ from tests.helpers import export_right
 FLAGS = torch.tensor([[False, True, True], [True, False, False]])
 COUNTS = torch.tensor([[9, -4, 0], [2, 7, -1]])
 REALS = torch.tensor([[0.25, -1.5, 2.0], [3.0, 0.5, -0.75]])
+ROUNDED = [-0.0, 0.0, -0.3, 0.3, -1.0, 1.5, -7.7, torch.inf, -torch.inf, torch.nan]
 ROWS = torch.tensor([1, 1], dtype=torch.int32)
 
 CASES = {
@@ -77,5 +78,10 @@ def test_a_sum_that_eager_rounds_term_by_term_has_a_note(dtype):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize("name", ["floor", "ceil", "round", "trunc", "fix"])
 def test_rounding_keeps_the_sign_of_a_zero(name, dtype):
-    numbers = [-0.0, 0.0, -0.3, 0.3, -1.0, 1.5, -7.7, torch.inf, -torch.inf, torch.nan]
-    export_right(lambda x: getattr(x, name)().reciprocal(), torch.tensor(numbers * 5, dtype=dtype))
+    export_right(lambda x: getattr(x, name)().reciprocal(), torch.tensor(ROUNDED * 5, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_a_truncated_quotient_keeps_the_sign_of_a_zero(dtype):
+    x = torch.tensor(ROUNDED * 5, dtype=dtype)
+    export_right(lambda x: x.div(2, rounding_mode="trunc").reciprocal(), x)

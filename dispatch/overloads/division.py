@@ -1,4 +1,4 @@
-"""Rounded division and remainders, and the counting of steps."""
+"""Truncation, rounded division and remainders, and the counting of steps."""
 
 import math
 from typing import Any
@@ -11,6 +11,7 @@ from dispatch.graph.assumptions import is_finite
 from dispatch.overloads.branching import is_large, mended_unless_finite
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import (
+    Float,
     Integer,
     Number,
     Real,
@@ -21,8 +22,11 @@ from dispatch.torch_internals import statically_known_true
 _FULL_FLOATS = (torch.float32, torch.float64)
 
 
-def _truncated(x: Value) -> Value:
-    return op.Max(op.Floor(x), op.Min(op.Ceil(x), 0))
+@register("aten::trunc")
+def trunc(self: Float) -> Value:
+    """torchlib multiplies by Sign, which turns -0.0 into 0.0."""
+    # The clipped factor is the sign wherever the whole part is not 0.
+    return op.Floor(op.Abs(self)) * op.Clip(self, -1.0, 1.0)
 
 
 def _rounds_down(rest: Value, divisor: Value) -> Value:
@@ -107,12 +111,12 @@ def divide_rounded(self: Number, other: Number, rounding_mode: str) -> Value:
     if self.dtype.is_integer():
         return op.Div(self, other)
     if self.dtype.bitwidth >= FLOAT.bitwidth:
-        return _truncated(self / other)
+        return trunc(self / other)
     quotient = op.Cast(self, to=FLOAT) / op.Cast(other, to=FLOAT)
     # Eager rounds the quotient to half precision first, unless the divisor is a single number.
     if any(size != 1 for size in other.shape):
         quotient = op.Cast(op.CastLike(quotient, self), to=FLOAT)
-    return op.CastLike(_truncated(quotient), self)
+    return op.CastLike(trunc(quotient), self)
 
 
 @register(["aten::gcd", "prims::gcd"])

@@ -189,13 +189,6 @@ def logit(self: Float, eps: float | None = None) -> Value:
     return op.Log(self / (1 - self))
 
 
-@register("aten::trunc")
-def trunc(self: Float) -> Value:
-    """torchlib multiplies by Sign, which turns -0.0 into 0.0."""
-    # The clipped factor is the sign wherever the whole part is not 0.
-    return op.Floor(op.Abs(self)) * op.Clip(self, -1.0, 1.0)
-
-
 @register("aten::signbit")
 def signbit(self: Float) -> Value:
     """torchlib compares with zero, which misses -0.0."""
