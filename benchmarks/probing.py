@@ -5,7 +5,6 @@ python -m benchmarks.probing
 
 import os
 import tempfile
-import time
 
 import dispatch
 from benchmarks import models, timing
@@ -18,10 +17,9 @@ def export(cache):
     """Return the seconds that a verified export takes, and the number of probes that it starts."""
     os.environ["ATEN_DISPATCH_CACHE"] = cache
     model, inputs = models.build("llama"), models.inputs("llama")
-    start = time.perf_counter()
-    shapes = models.dynamic_shapes("llama")
-    dispatch.export(model, inputs, dynamic_shapes=shapes, target="openvino", verify=True)
-    return time.perf_counter() - start, selection.select("openvino").probes_run
+    options = {"dynamic_shapes": models.dynamic_shapes("llama"), "target": "openvino"}
+    seconds = timing.seconds(lambda: dispatch.export(model, inputs, verify=True, **options))
+    return seconds, selection.select("openvino").probes_run
 
 
 def main():
