@@ -27,9 +27,10 @@ import onnxruntime
 import torch
 
 import dispatch
-from benchmarks import judging, samples, timing
+from benchmarks import timing
 from benchmarks.inference_cases import CASES, SCANS
-from dispatch.exporting import comparison
+from conformance import judging, samples
+from dispatch.capture import comparison
 from dispatch.targets import runtime
 
 RESULTS = pathlib.Path(__file__).parent / "results" / "inference.jsonl"

@@ -13,7 +13,7 @@ import torch
 
 import dispatch
 from benchmarks import timing
-from dispatch.exporting import comparison
+from dispatch.capture import comparison
 from dispatch.targets import runtime
 
 
@@ -94,7 +94,7 @@ def cache():
 
 def scan(folder):
     from dispatch.coverage import logs, scanning
-    from dispatch.exporting.options import Options
+    from dispatch.options import Options
 
     scans = []
     time = timing.seconds(

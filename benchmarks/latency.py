@@ -10,8 +10,8 @@ from torch.onnx._internal.exporter import _dispatching, _registration
 
 import dispatch
 from benchmarks import models, timing
-from dispatch.exporting import functional_form
-from dispatch.exporting.options import Options
+from dispatch.capture import functional_form
+from dispatch.options import Options
 
 aten = torch.ops.aten
 

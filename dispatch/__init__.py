@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 from dispatch.version import VERSION as __version__  # noqa: F401
 
 if TYPE_CHECKING:
+    from dispatch.api.application import apply
+    from dispatch.api.entry_points import check, export
     from dispatch.builtin.registry import Registry
     from dispatch.diagnostics.record import Diagnostic, Location
     from dispatch.diagnostics.report import DispatchError, Report
     from dispatch.diagnostics.rules import Level, Rule
-    from dispatch.exporting.application import apply
-    from dispatch.exporting.entry_points import check, export
+    from dispatch.legalising.pattern import Pattern
     from dispatch.matching.candidates import Candidate, Cast, Score
     from dispatch.matching.dispatcher import Dispatcher
     from dispatch.matching.match import Match, MatchKind
     from dispatch.matching.overload import Decomposition
-    from dispatch.patterns.pattern import Pattern
-    from dispatch.targets.kernels import KernelTarget
+    from dispatch.targets.onnxruntime.kernels import KernelTarget
     from dispatch.targets.probing.runtime_target import RuntimeTarget
     from dispatch.targets.protocol import Target, TypedNode, Verdict
 
@@ -53,14 +53,14 @@ _MODULES = {
     "diagnostics.record": ["Diagnostic", "Location"],
     "diagnostics.report": ["DispatchError", "Report"],
     "diagnostics.rules": ["Level", "Rule"],
-    "exporting.application": ["apply"],
-    "exporting.entry_points": ["check", "export"],
+    "api.application": ["apply"],
+    "api.entry_points": ["check", "export"],
     "matching.candidates": ["Candidate", "Cast", "Score"],
-    "patterns.pattern": ["Pattern"],
+    "legalising.pattern": ["Pattern"],
     "matching.match": ["Match", "MatchKind"],
     "matching.dispatcher": ["Dispatcher"],
     "matching.overload": ["Decomposition"],
-    "targets.kernels": ["KernelTarget"],
+    "targets.onnxruntime.kernels": ["KernelTarget"],
     "targets.probing.runtime_target": ["RuntimeTarget"],
     "targets.protocol": ["Target", "TypedNode", "Verdict"],
 }

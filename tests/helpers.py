@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import dispatch
-from dispatch.exporting import comparison
+from dispatch.capture import comparison
 from dispatch.targets import runtime
 
 ROOT = pathlib.Path(__file__).parent.parent

@@ -8,7 +8,8 @@ from typing import Any
 
 from onnxscript.function_libs.torch_lib import ops, registration
 
-from dispatch import overloads, torch_internals
+from dispatch import overloads
+from dispatch._torch import internals
 from dispatch.builtin import corrections
 from dispatch.diagnostics import report
 from dispatch.diagnostics.report import DispatchError
@@ -29,7 +30,7 @@ def _functions() -> Iterator[tuple[str, Any, bool, int | None]]:
             yield from ((name, function, False, None) for function in entry.overloads)
             yield from ((name, function, True, None) for function in entry.complex)
     try:
-        torch_functions = torch_internals.functions()
+        torch_functions = internals.functions()
     except DispatchError as error:
         report.log(dataclasses.replace(item, level=Level.WARNING) for item in error.diagnostics)
         return

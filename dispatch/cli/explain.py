@@ -15,11 +15,11 @@ from dispatch.coverage.literals import TensorSpec
 from dispatch.coverage.support import Surveyor
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.rules import Rule
+from dispatch.lowering.translation import Translation
 from dispatch.matching import operators
 from dispatch.matching.candidates import Candidate, Score
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.operators import Operator
-from dispatch.proof.translation import Translation
 
 _VERSION = 1
 _COLUMNS = ("rank", "candidate", "fit", "score", "cost", "patterns", "casts and reasons")

@@ -5,7 +5,7 @@ import argparse
 from dispatch.cli.main import CLEAN
 from dispatch.cli.output import Output
 from dispatch.targets import selection
-from dispatch.targets.kernels import KernelTarget
+from dispatch.targets.onnxruntime.kernels import KernelTarget
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -10,8 +10,8 @@ from torch.export import ExportedProgram
 from dispatch.builtin.registry import Registry
 from dispatch.cli import references
 from dispatch.cli.references import users_code
-from dispatch.exporting.options import Options
-from dispatch.patterns.pattern import Pattern
+from dispatch.legalising.pattern import Pattern
+from dispatch.options import Options
 
 _EXPORT_OPTIONS = (
     "kwargs",

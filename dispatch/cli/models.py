@@ -10,15 +10,15 @@ import torch
 from torch.export import ExportedProgram
 
 from dispatch import dtypes, files
+from dispatch._torch.internals import pytree
+from dispatch.api.entry_points import check, export
 from dispatch.cli import loading, output
 from dispatch.cli.loading import LoadedModel
 from dispatch.cli.main import CLEAN, FINDINGS
 from dispatch.cli.output import Output
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError, Report
-from dispatch.exporting import saving
-from dispatch.exporting.entry_points import check, export
-from dispatch.torch_internals import pytree
+from dispatch.onnx_files import saving
 
 _SWITCHES = ("warnings_as_errors", "guard_sizes", "expose_state", "assume_finite", "contrib")
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from dispatch._torch.internals import pytree
 from dispatch.coverage.literals import TensorSpec
 from dispatch.matching.operators import Operator, Slot
-from dispatch.torch_internals import pytree
 
 _INDICES = frozenset({"index", "indices", "offsets", "repeats"})
 _MASKS = frozenset({"mask", "condition"})

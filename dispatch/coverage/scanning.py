@@ -13,9 +13,9 @@ from dispatch.coverage.logs import BadLine, LoggedCall
 from dispatch.coverage.support import Status, Support, Surveyor
 from dispatch.diagnostics.record import Diagnostic, Location
 from dispatch.diagnostics.report import DispatchError
-from dispatch.exporting.options import Options
 from dispatch.matching import operators
 from dispatch.matching.operators import Operator
+from dispatch.options import Options
 
 FORMAT = "aten-dispatch-scan"
 VERSION = 1

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 import torch
 
+from dispatch._torch.internals import FakeTensorMode, ShapeEnv, pytree
 from dispatch.coverage.literals import TensorSpec
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Level
-from dispatch.exporting.options import Options
 from dispatch.graph import assumptions
+from dispatch.legalising.objections import Grade
+from dispatch.lowering import findings, results
+from dispatch.lowering.bound_calls import BoundCall
+from dispatch.lowering.translation import Translation
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.match import Match
 from dispatch.matching.operators import Operator
-from dispatch.patterns.objections import Grade
-from dispatch.proof import findings, results
-from dispatch.proof.bound_calls import BoundCall
-from dispatch.proof.translation import Translation
-from dispatch.torch_internals import FakeTensorMode, ShapeEnv, pytree
+from dispatch.options import Options
 
 
 class Status(enum.StrEnum):

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from dispatch._torch.internals import FakeTensor
 from dispatch.matching import shortcuts
 from dispatch.matching.match import Match
 from dispatch.matching.ranking import Ranking
 from dispatch.matching.registry import Snapshot
-from dispatch.torch_internals import FakeTensor
 
 # One unit is a candidate, an argument or a list item: roughly 200 bytes.
 MAX_UNITS = 100_000

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from dispatch._torch.internals import schema_of_operator
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.diagnostics.report import DispatchError
@@ -11,7 +12,6 @@ from dispatch.matching import promotion, traits
 from dispatch.matching.arguments import DTYPE, LIST, NONE, TENSOR, Argument, describe, leaves
 from dispatch.matching.operators import Operator
 from dispatch.matching.promotion import Promotion
-from dispatch.torch_internals import schema_of_operator
 
 
 class Call(NamedTuple):

@@ -10,6 +10,7 @@ from torch.fx import Node
 from torch.fx.immutable_collections import immutable_list
 from typing_extensions import override
 
+from dispatch._torch.internals import FakeTensor, arguments_of
 from dispatch.diagnostics import report
 from dispatch.diagnostics.record import Diagnostic, as_errors
 from dispatch.diagnostics.report import DispatchError
@@ -23,7 +24,6 @@ from dispatch.matching.match import Match
 from dispatch.matching.operators import Operator
 from dispatch.matching.ranking import Ranking
 from dispatch.matching.registry import BaseRegistry
-from dispatch.torch_internals import FakeTensor, arguments_of
 
 # A small graph is quicker without paths for calls that it makes only once.
 _FEW_RANKINGS = 64

@@ -9,11 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dispatch.diagnostics import rules
-from dispatch.diagnostics.record import Diagnostic
-from dispatch.diagnostics.report import DispatchError
-from dispatch.matching.arguments import Argument, describe
-from dispatch.torch_internals import (
+from dispatch._torch.internals import (
     CustomOpDef,
     HigherOrderOperator,
     OpOverload,
@@ -22,6 +18,10 @@ from dispatch.torch_internals import (
     real_tensors,
     schema_of_operator,
 )
+from dispatch.diagnostics import rules
+from dispatch.diagnostics.record import Diagnostic
+from dispatch.diagnostics.report import DispatchError
+from dispatch.matching.arguments import Argument, describe
 
 _NAME = re.compile(r"(?:torch\.ops\.)?(\w+)(?:::|\.)(\w+)(?:\.(\w*))?", re.ASCII)
 _PYTHON_NAMESPACES = frozenset({"_operator", "math", "builtins", "torch", "higher_order"})

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar, overload
 
 import torch
 
+from dispatch._torch.internals import schema_of_operator
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError, RegistrationError
@@ -14,7 +15,6 @@ from dispatch.diagnostics.rules import checked
 from dispatch.matching import operators, signatures, traits
 from dispatch.matching.operators import Operator
 from dispatch.matching.overload import Overload, Precedence, lay_out
-from dispatch.torch_internals import schema_of_operator
 
 DEFAULT_OPSET = 20
 # PyTorch's first exporter was written for opset 9, and older targets look upwards to it.

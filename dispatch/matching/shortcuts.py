@@ -6,11 +6,11 @@ from typing import Any
 
 from torch.fx import Node
 
+from dispatch._torch.internals import arguments_of
 from dispatch.matching.arguments import examples_of
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.match import Match
 from dispatch.matching.ranking import Ranking
-from dispatch.torch_internals import arguments_of
 
 
 def shortcut(ranking: Ranking, sample: Node) -> Callable[[Node], Match | None]:

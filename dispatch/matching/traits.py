@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from dispatch._torch.internals import real_tensors, schema_of_operator
 from dispatch.matching.arguments import STRING, Argument
 from dispatch.matching.operators import Operator, Slot
-from dispatch.torch_internals import real_tensors, schema_of_operator
 
 
 class Promotes(enum.Enum):

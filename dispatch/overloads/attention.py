@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from onnxscript import opset23
 
+from dispatch._torch.internals import statically_known_true, sym_eq
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float, FloatTensor, Real
@@ -22,7 +23,6 @@ from dispatch.overloads.vocabulary import (
     positions,
     size_of,
 )
-from dispatch.torch_internals import statically_known_true, sym_eq
 
 
 def _is_same_size(first: Any, second: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from dispatch import dtypes
+from dispatch._torch.internals import pytree, schema_of_operator
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.strides import is_whole_storage
@@ -13,7 +14,6 @@ from dispatch.overloads.types import (
     RealTensor,
 )
 from dispatch.overloads.vocabulary import Tensor, aten
-from dispatch.torch_internals import pytree, schema_of_operator
 
 _ELEMENT_NAMES = frozenset({"self", "other", "src", "value", "values", "fill_value", "s"})
 

@@ -7,6 +7,7 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
+from dispatch._torch.internals import statically_known_true
 from dispatch.graph.assumptions import is_finite
 from dispatch.overloads.branching import is_large, mended_unless_finite
 from dispatch.overloads.registering import register
@@ -17,7 +18,6 @@ from dispatch.overloads.types import (
     Real,
 )
 from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, in_full_precision, op
-from dispatch.torch_internals import statically_known_true
 
 _FULL_FLOATS = (torch.float32, torch.float64)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from dispatch._torch.internals import statically_known_true
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import AnyTensor, Float, Size
@@ -18,7 +19,6 @@ from dispatch.overloads.vocabulary import (
     is_static,
     op,
 )
-from dispatch.torch_internals import statically_known_true
 
 _PUBLIC_TRANSFORMS = [
     f"aten::fft_{kind}{rank}"

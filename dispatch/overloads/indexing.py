@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from onnxscript.function_libs.torch_lib.ops import core
 
+from dispatch._torch.internals import statically_known_true, sym_eq
 from dispatch.graph.assumptions import is_finite
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.division import floor_divide
@@ -36,7 +37,6 @@ from dispatch.overloads.vocabulary import (
     op,
     size_of,
 )
-from dispatch.torch_internals import statically_known_true, sym_eq
 
 _MASKS = (torch.bool, torch.uint8)
 _REDUCTIONS = {

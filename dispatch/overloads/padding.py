@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from dispatch._torch.internals import statically_known_true
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import AnyTensor, AnyValue, Size
 from dispatch.overloads.vocabulary import Tensor, Value, aten, is_static, op, size_of
-from dispatch.torch_internals import statically_known_true
 
 
 def _gathered_padding(x: Value, pad: Sequence[Value], mode: str) -> Value:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dispatch._torch.internals import statically_known_true
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float, FloatTensor, Real
@@ -21,7 +22,6 @@ from dispatch.overloads.vocabulary import (
     op,
     size_of,
 )
-from dispatch.torch_internals import statically_known_true
 
 # A dynamic size is judged by trying every size up to this one.
 _LARGEST_SIZE = 2**14

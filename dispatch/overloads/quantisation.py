@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from dispatch import dtypes, torch_internals
+from dispatch import dtypes
+from dispatch._torch import internals
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import AnyTensor, Float, FloatTensor, NumberTensor
@@ -159,4 +160,4 @@ def choose_parameters(
 @Decomposition
 def by_python_kernel(input: AnyTensor, *args: Any, aten_operator: Any, **kwargs: Any) -> Any:
     """Eager computes these in Python, through operators that can be exported."""
-    return torch_internals.call_kernel(aten_operator, input, *args, **kwargs)
+    return internals.call_kernel(aten_operator, input, *args, **kwargs)

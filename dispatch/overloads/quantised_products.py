@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 import torch
 
-from dispatch import torch_internals
+from dispatch._torch import internals
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import AnyTensor, FloatTensor, IntegerTensor
@@ -104,7 +104,7 @@ class _Packing(NamedTuple):
 @functools.cache
 def _packing() -> _Packing:
     """torch packs for this processor's vector width. A trial tells which way that is."""
-    with torch_internals.real_tensors():
+    with internals.real_tensors():
         trial = torch.randint(16, (176, 32), generator=torch.Generator().manual_seed(0)).int()
         packed = aten._convert_weight_to_int4pack_for_cpu(trial, 1)
         for packing in [_Packing(rows, apart) for rows in (64, 32) for apart in (True, False)]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from dispatch._torch.internals import statically_known_true, sym_eq
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import AnyTensor, AnyValue, Number, Size
@@ -19,7 +20,6 @@ from dispatch.overloads.vocabulary import (
     op,
     size_of,
 )
-from dispatch.torch_internals import statically_known_true, sym_eq
 
 
 def _shapes_differ(self: Tensor, src: Tensor) -> bool:

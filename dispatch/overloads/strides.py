@@ -5,11 +5,11 @@ An export points each `as_strided` of a view at the view's base first: see expor
 
 from typing import Any
 
+from dispatch._torch.internals import statically_known_true
 from dispatch.matching.overload import Decomposition, NoRightTranslationError
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import AnyTensor
 from dispatch.overloads.vocabulary import Tensor, aten
-from dispatch.torch_internals import statically_known_true
 
 
 def _storage_order(x: Tensor) -> list[int] | None:

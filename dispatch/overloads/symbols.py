@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
+from dispatch._torch.internals import OpOverload
 from dispatch.overloads import elementary
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Float, Real
 from dispatch.overloads.vocabulary import DOUBLE, INT64, Value, aten, op
-from dispatch.torch_internals import OpOverload
 
 _ERROR_CHECK = aten._linalg_check_errors.default
 _ROUNDINGS = {

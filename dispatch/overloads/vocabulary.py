@@ -8,8 +8,8 @@ import onnx_ir as ir
 import torch
 from onnxscript import opset18
 
+from dispatch._torch.internals import decomposition_of
 from dispatch.graph.builder import FULL_PRECISION_CAST
-from dispatch.torch_internals import decomposition_of
 
 # A traced ONNX value. It has Python's arithmetic operators, which its static type lacks.
 Value = Any

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
+from dispatch._torch.internals import real_tensors
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
-from dispatch.torch_internals import real_tensors
 
 
 @register(

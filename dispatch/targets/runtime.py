@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from dispatch import dtypes
-from dispatch.targets import onnxruntime_calls
-from dispatch.targets.onnxruntime_calls import CPU, require
+from dispatch.targets.onnxruntime import sessions
+from dispatch.targets.onnxruntime.sessions import CPU, require
 
 __all__ = ["CPU", "Session", "as_real", "from_array", "require", "to_array"]
 
@@ -22,12 +22,12 @@ class Session:
 
     def __init__(self, model: bytes | str, threads: int = 0) -> None:
         """Load a serialised model, or the model at a path."""
-        self._session = onnxruntime_calls.load(model, threads=threads)
+        self._session = sessions.load(model, threads=threads)
 
     def __call__(self, feeds: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
         """Run the model. Complex results come back with a last axis of two."""
         arrays = {name: to_array(tensor) for name, tensor in feeds.items()}
-        return [from_array(array) for array in onnxruntime_calls.call(self._session, arrays)]
+        return [from_array(array) for array in sessions.call(self._session, arrays)]
 
 
 def as_real(tensor: torch.Tensor) -> torch.Tensor:

@@ -4,8 +4,9 @@ import functools
 import os
 
 from dispatch import files
-from dispatch.targets import openvino, target_files
-from dispatch.targets.kernels import KernelTarget
+from dispatch.targets import target_files
+from dispatch.targets.onnxruntime.kernels import KernelTarget
+from dispatch.targets.openvino import inference
 from dispatch.targets.probing.runtime_target import RuntimeTarget
 from dispatch.targets.probing.verdicts import RecordedTarget
 from dispatch.targets.protocol import Target
@@ -43,5 +44,5 @@ def select(target: TargetLike) -> Target:
 
 @functools.cache
 def _openvino() -> RuntimeTarget:
-    openvino.check_installed()
-    return RuntimeTarget("OpenVINO", openvino.run)
+    inference.check_installed()
+    return RuntimeTarget("OpenVINO", inference.run)

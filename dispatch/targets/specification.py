@@ -1,7 +1,7 @@
 """The ONNX specification as a target."""
 
 from dispatch.graph.schemas import Schema, schema_of
-from dispatch.targets import onnxruntime_quirks
+from dispatch.targets.onnxruntime import cpu_quirks
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict, short
 from dispatch.targets.quirks import Effect, Quirks
 
@@ -93,7 +93,7 @@ class DefaultTarget:
     """
 
     def __init__(self) -> None:
-        quirks = onnxruntime_quirks.QUIRKS
+        quirks = cpu_quirks.QUIRKS
         self._quirks = Quirks(
             quirk for quirk in quirks if quirk.effect in (Effect.WRONG, Effect.SLOW)
         )

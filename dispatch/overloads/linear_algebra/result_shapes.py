@@ -5,7 +5,7 @@ import contextlib
 import torch
 from torch import Tensor
 
-from dispatch import torch_internals
+from dispatch._torch import internals
 
 
 def _least_squares_shapes(
@@ -18,7 +18,7 @@ def _least_squares_shapes(
     has_vectors = b.ndim == 1 or (b.ndim == self.ndim - 1 and b.shape == self.shape[:-1])
     sides = b.unsqueeze(-1) if has_vectors else b
     rows, columns = self.shape[-2:]
-    torch_internals.assume(
+    internals.assume(
         rows == sides.shape[-2], lambda: "lstsq needs as many rows in `b` as in `input`"
     )
     own = self.shape[:-2]

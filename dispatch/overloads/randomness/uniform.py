@@ -7,11 +7,11 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
+from dispatch._torch.internals import real_tensors
 from dispatch.overloads.randomness import source
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import AnyValue, Float, Real, Size
 from dispatch.overloads.vocabulary import DOUBLE, INT64, Value, op
-from dispatch.torch_internals import real_tensors
 
 # Draws never divide evenly among a range. These further bits keep the bias below 1 in 65,536.
 _SPARE_BITS = 16

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from dispatch.targets import onnxruntime_calls
+from dispatch.targets.onnxruntime import sessions
 
 ONNX, ONNXRUNTIME = "onnx's reference evaluator", "ONNX Runtime"
 
@@ -23,7 +23,7 @@ DOUBTED = frozenset(
 def evaluate(witness: str, model: bytes, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
     """Run a model on one of the two references."""
     if witness == ONNXRUNTIME:
-        return onnxruntime_calls.run(model, inputs, optimise=False)
+        return sessions.run(model, inputs, optimise=False)
     from onnx.reference import ReferenceEvaluator
 
     with warnings.catch_warnings(), np.errstate(all="ignore"):

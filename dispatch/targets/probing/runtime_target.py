@@ -14,8 +14,9 @@ from dispatch import files
 from dispatch.diagnostics.record import printable
 from dispatch.diagnostics.rules import checked
 from dispatch.graph import assumptions
-from dispatch.targets import cache, onnxruntime_quirks
-from dispatch.targets.child import CallError, Child, DeathError
+from dispatch.processes.child import CallError, Child, DeathError
+from dispatch.targets import cache
+from dispatch.targets.onnxruntime import cpu_quirks
 from dispatch.targets.probing import graph_faults, probes, questions, running, verdicts
 from dispatch.targets.probing.graph_faults import GraphFault
 from dispatch.targets.probing.trial import Trial, summarise
@@ -25,9 +26,7 @@ from dispatch.targets.quirks import Effect, Quirks
 
 # The runtime's limits are sought with the first of these operators and opsets that it runs.
 _SIMPLEST = (("Add", 13), ("Relu", 13), ("Add", 11), ("Add", 18), ("Add", 20), ("Identity", 13))
-_WRONG_ON_ONNXRUNTIME = Quirks(
-    quirk for quirk in onnxruntime_quirks.QUIRKS if quirk.effect is Effect.WRONG
-)
+_WRONG_ON_ONNXRUNTIME = Quirks(quirk for quirk in cpu_quirks.QUIRKS if quirk.effect is Effect.WRONG)
 
 
 class RuntimeTarget:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from dispatch.targets import onnxruntime_calls
-from dispatch.targets.child import CallError, Child, DeathError
+from dispatch.processes.child import CallError, Child, DeathError
+from dispatch.targets.onnxruntime import sessions
 from dispatch.targets.probing import comparison, probes, references, values
 from dispatch.targets.probing.probes import Probe
 from dispatch.targets.probing.questions import ELEMENTWISE
@@ -51,7 +51,7 @@ class Trial:
         self.node, self.name, self.run = node, name, run
         self.has_hung = False
         self.witnesses = [references.ONNX]
-        if trusts_onnxruntime and onnxruntime_calls.is_installed():
+        if trusts_onnxruntime and sessions.is_installed():
             self.witnesses.insert(0, references.ONNXRUNTIME)
 
     def verdict(self, candidates: Iterator[Probe]) -> Verdict:

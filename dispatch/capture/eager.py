@@ -1,0 +1,85 @@
+"""Runs the user's model in eager PyTorch, and leaves no trace of that."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+
+from dispatch._torch.internals import pytree
+from dispatch.capture import caches, comparison
+from dispatch.capture.attributes import Attributes
+from dispatch.capture.source import Source
+
+
+class Run(NamedTuple):
+    """What one call of the model gave: its results, and its inputs and buffers afterwards."""
+
+    results: list[torch.Tensor]
+    leaves: list[Any]
+    state: dict[str, torch.Tensor]
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Keep a run from moving the caller's random numbers, and from warning a second time."""
+    with (
+        torch.no_grad(),
+        torch.random.fork_rng(devices=[]),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        yield
+
+
+def copied_leaves(source: Source, program: ExportedProgram) -> list[Any]:
+    """Return the flat arguments, safe to be written to."""
+    leaves = source.leaves(program)
+    return [leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+
+
+def run(source: Source, program: ExportedProgram, after: Sequence[Source] = ()) -> Run:
+    """Call the model on copies of its arguments and buffers.
+
+    Args:
+        after: Calls to make first. What they leave in attributes, other than buffers, stays.
+    """
+    module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
+    with undisturbed(), Attributes().restoring(module):
+        for earlier in after:
+            with torch.random.fork_rng(devices=[]):
+                _call(module, earlier, program)
+        return _call(module, source, program)
+
+
+def _call(module: torch.nn.Module, source: Source, program: ExportedProgram) -> Run:
+    leaves = copied_leaves(source, program)
+    given = source.with_leaves(program, leaves)
+    held = dict(module.named_buffers(remove_duplicate=False)) | dict(module.named_parameters())
+    signature = program.graph_signature
+    changed = {*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()}
+    state = {name: tensor.clone() for name, tensor in held.items() if name in changed}
+    if state:
+        result = torch.func.functional_call(module, state, given.args, given.kwargs)
+    else:
+        result = module(*given.args, **given.kwargs)
+    return Run(comparison.flatten(caches.with_tensor_results(result)), leaves, state)
+
+
+def graph_inputs(source: Source, program: ExportedProgram) -> list[Any]:
+    """Return a value for each placeholder of a functional program."""
+    given, state = iter(copied_leaves(source, program)), program.state_dict | program.constants
+    return [
+        next(given) if spec.kind is InputKind.USER_INPUT else state.get(spec.target or "")
+        for spec in program.graph_signature.input_specs
+    ]
+
+
+def is_on_meta_device(source: Source, program: ExportedProgram) -> bool:
+    """Say whether some weight or argument has no values to run on."""
+    tensors = pytree.tree_leaves((dict(program.state_dict), source.args, source.kwargs))
+    return any(
+        item.is_meta or hasattr(item, "fake_mode") for item in tensors if torch.is_tensor(item)
+    )

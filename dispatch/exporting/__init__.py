@@ -1,1 +1,0 @@
-"""Whole models: capture, translation, optimisation, audit and verification."""

@@ -1,0 +1,103 @@
+"""Holds the finished graph against the target: torch and the optimiser add nodes of their own."""
+
+import onnx_ir as ir
+
+from dispatch.diagnostics import rules
+from dispatch.diagnostics.record import Diagnostic, Location
+from dispatch.graph import inference, opset_changes, typed_nodes
+from dispatch.graph.builder import Draft
+from dispatch.graph.values import Value, parse_type
+from dispatch.legalising import objections
+from dispatch.legalising.objections import Grade
+from dispatch.matching.locations import LazyLocation
+from dispatch.options import Options
+from dispatch.passes.fusions.replacement import FUSED
+
+_GRAPH = ir.AttributeType.GRAPH
+
+
+def audit(model: ir.Model, options: Options) -> list[Diagnostic]:
+    """Legalise each node that the target will not take, and report what that took."""
+    found, judge = [], options.judge
+    for node in list(ir.traversal.RecursiveGraphIterator(model.graph)):
+        # Ours are in the form of the model's opset, and carry no version.
+        version = node.version or (1 if node.domain else judge.opset)
+        _fill_types(node, version)
+        typed = judge.describe(node)
+        verdict = judge.verdict(typed)
+        is_changed = (
+            not node.domain and version != judge.opset and opset_changes.fault(typed, version)
+        )
+        is_taken = verdict.legal is not False and not is_changed
+        # A proof has told of the remarks on its own nodes, but not of those on a fused one.
+        if is_taken and not (verdict.legal and verdict.reason and FUSED in node.meta):
+            continue
+        origin = node.meta.get("node")
+        location = LazyLocation.of(origin).location() if origin else Location(node=node.name)
+        notes = (is_changed or verdict.reason,)
+        if is_taken:
+            headline = f"{typed} in the finished model can differ from eager"
+            found.append(Diagnostic(rules.KNOWN_DIFFERENCE, headline, None, (), location, notes))
+            continue
+        grade = _legalise(node, version, options)
+        if grade is None:
+            headline = f"the target cannot run {typed} in the finished model"
+            rule = rules.ILLEGAL_FOR_TARGET
+        elif grade is Grade.SAFE:
+            rule, headline = rules.SAFE_REPAIR, f"{typed} in the finished model is widened"
+        else:
+            continue
+        found.append(Diagnostic(rule, headline, location=location, notes=notes))
+    return found
+
+
+def _fill_types(node: ir.Node, opset: int) -> None:
+    if all(value.type is not None for value in node.outputs):
+        return
+    if node.op_type == "Constant":
+        ir.convenience.get_const_tensor(node.outputs[0], propagate_shape_type=True)
+    elif not node.domain and all(item.type is not _GRAPH for item in node.attributes.values()):
+        key = "", node.op_type, opset
+        typings = inference.infer(key, node.inputs, node.attributes, len(node.outputs))
+        for value, (kind, _) in zip(node.outputs, typings, strict=True):
+            if value.type is None and kind is not None:
+                value.type = parse_type(kind)
+
+
+def _legalise(node: ir.Node, version: int, options: Options) -> Grade | None:
+    """Replace the node and return the repair that it took, or return None and leave it."""
+    legaliser = options.legaliser()
+    inputs = [None if value is None else traced_twin(value) for value in node.inputs]
+    drafted = [Value(type=value.type, shape=value.shape) for value in node.outputs]
+    draft = Draft(node.domain, node.op_type, version, inputs, dict(node.attributes), drafted)
+    with legaliser.recording():
+        placed = legaliser.place(draft)
+    # The old names pass to the new values, which must therefore be nobody else's.
+    pairs = [
+        (old, legaliser.copy(new) if new.producer() is None or _is_constant(new) else new)
+        for old, new in zip(node.outputs, placed, strict=True)
+        if old.uses() or old.is_graph_output()
+    ]
+    nodes = legaliser.prune(0, [new for _, new in pairs])
+    grade = objections.grade_of(nodes)
+    is_stuck = any(objection.is_unanswered for objection in objections.on(nodes))
+    if is_stuck or grade > min(options.allowed, Grade.SAFE):
+        return None
+    for twin, value in zip(inputs, node.inputs, strict=True):
+        if twin is not None and value is not None:
+            twin.replace_all_uses_with(value)
+    assert node.graph is not None
+    old, new = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    ir.convenience.replace_nodes_and_values(node.graph, node, [node], nodes, old, new)
+    return grade
+
+
+def traced_twin(value: ir.Value) -> Value:
+    """Stand in for a value of the model with one that has Python's arithmetic, as patterns need."""
+    twin = Value(type=value.type, shape=value.shape)
+    twin.array = typed_nodes.small_array(value)
+    return twin
+
+
+def _is_constant(value: ir.Value) -> bool:
+    return isinstance(value, Value) and value.array is not None

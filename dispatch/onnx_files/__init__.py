@@ -1,0 +1,1 @@
+"""Saves ONNX files, and reads finished ones."""

@@ -1,0 +1,1 @@
+"""Passes that take an assembled ONNX model to its final form."""

@@ -1,0 +1,144 @@
+"""Normalisation over the last axis: by the root mean square, or by the mean and the variance."""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from dispatch.graph.reading import are_same, attribute, integers, made_by, operand, sizes_of
+from dispatch.passes.fusions.neighbours import is_last_axis, number, only_reader, other_operand
+from dispatch.passes.fusions.replacement import MICROSOFT, Replacement, Site, shape_of
+
+_SKIP = "SkipSimplifiedLayerNormalization"
+
+
+class _Scaling(NamedTuple):
+    """source / sqrt(mean(source ** 2) + epsilon) * weight, which ends in the node `last`."""
+
+    source: ir.Value
+    epsilon: float
+    weight: ir.Value | None
+    last: ir.Node
+
+
+def fuse_spelled_out(site: Site, root: ir.Node) -> bool:
+    """Start from the Sqrt."""
+    layer = _read(root)
+    if layer is None:
+        return False
+    return (
+        _as_layer_normalisation(site, layer)
+        or _with_skip(site, layer)
+        or _as_rms_normalisation(site, layer)
+        or _as_quotient(site, layer, root)
+    )
+
+
+def fuse_skip(site: Site, node: ir.Node) -> bool:
+    """Start from an RMSNormalization."""
+    source, weight = operand(node, 0), operand(node, 1)
+    if not is_last_axis(node, attribute(node, "axis", -1)) or source.dtype is not weight.dtype:
+        return False
+    layer = _Scaling(source, attribute(node, "epsilon", 1e-5), weight, node)
+    return are_same(sizes_of(weight), shape_of(source)[-1:]) and _with_skip(site, layer)
+
+
+def _read(root: ir.Node) -> _Scaling | None:
+    total = made_by(root.inputs[0], "Add")
+    if total is None:
+        return None
+    side = 1 if number(total.inputs[1]) is not None else 0
+    epsilon, source = number(total.inputs[side]), _squared(_averaged(total.inputs[1 - side]))
+    if epsilon is None or epsilon < 0 or source is None:
+        return None
+    width = shape_of(source)[-1:]
+    if not width or not isinstance(width[0], int) or not width[0]:
+        return None
+    divisor = root.outputs[0]
+    if inverse := only_reader(divisor, "Reciprocal"):
+        last = only_reader(inverse.outputs[0], "Mul")
+    else:
+        last = only_reader(divisor, "Div")
+    if last is None or source not in last.inputs[: 1 if last.op_type == "Div" else 2]:
+        return None
+    weight, last = _per_channel(last, "Mul")
+    return _Scaling(source, epsilon, weight, last)
+
+
+def _averaged(value: ir.Value | None) -> ir.Value | None:
+    """Return what a value is the mean of, along the last axis."""
+    node = made_by(value, "ReduceMean")
+    if node is None or not attribute(node, "keepdims", 1):
+        return None
+    axes = integers(node, "axes", 1) or ()
+    return node.inputs[0] if len(axes) == 1 and is_last_axis(node, axes[0]) else None
+
+
+def _squared(value: ir.Value | None) -> ir.Value | None:
+    """Return what a value is the square of."""
+    if (node := made_by(value, "Pow", "Mul")) is None:
+        return None
+    base, other = node.inputs
+    return base if (number(other) == 2 if node.op_type == "Pow" else other is base) else None
+
+
+def _per_channel(node: ir.Node, op_type: str) -> tuple[ir.Value | None, ir.Node]:
+    """Take in a weight or a bias that follows. Return it, and the layer's new last node."""
+    result = node.outputs[0]
+    if reader := only_reader(result, op_type):
+        vector = other_operand(reader, result)
+        if are_same(sizes_of(vector), shape_of(result)[-1:]):
+            return vector, reader
+    return None, node
+
+
+def _weight(new: Replacement, layer: _Scaling) -> ir.Value:
+    return layer.weight or new.constant(np.ones(shape_of(layer.source)[-1]))
+
+
+def _as_layer_normalisation(site: Site, layer: _Scaling) -> bool:
+    """The variance is the mean square of what is left when the mean is taken away."""
+    centring = made_by(layer.source, "Sub")
+    if site.judge.opset < 17 or centring is None:
+        return False
+    x = operand(centring, 0)
+    if _averaged(centring.inputs[1]) is not x:
+        return False
+    bias, last = _per_channel(layer.last, "Add")
+    new = Replacement(site, last)
+    inputs = [x, _weight(new, layer), bias]
+    (result,) = new.kernel("LayerNormalization", inputs, [shape_of(x)], epsilon=layer.epsilon)
+    return new.commit(result)
+
+
+def _as_rms_normalisation(site: Site, layer: _Scaling) -> bool:
+    if site.judge.opset < 23:
+        return False
+    new, shape = Replacement(site, layer.last), shape_of(layer.source)
+    inputs = [layer.source, _weight(new, layer)]
+    return new.commit(*new.kernel("RMSNormalization", inputs, [shape], epsilon=layer.epsilon))
+
+
+def _with_skip(site: Site, layer: _Scaling) -> bool:
+    """Take in the residual sum before the layer. The kernel returns that sum as well."""
+    total, shape = made_by(layer.source, "Add"), shape_of(layer.source)
+    if total is None or len(shape) != 3 or not site.has_contrib(_SKIP):
+        return False
+    if not all(are_same(sizes_of(term), shape) for term in total.inputs):
+        return False
+    # The kernel takes the sum's place, before whatever else reads it, and needs the weight there.
+    if layer.weight is not None and layer.weight.producer() is not None:
+        return False
+    new = Replacement(site, total)
+    inputs, shapes = [*total.inputs, _weight(new, layer)], [shape, None, None, shape]
+    result, *_, summed = new.kernel(_SKIP, inputs, shapes, MICROSOFT, epsilon=layer.epsilon)
+    return new.commit(summed) and site.editor.replace(layer.last, result, must=True)
+
+
+def _as_quotient(site: Site, layer: _Scaling, root: ir.Node) -> bool:
+    """Divide rather than invert and multiply: the form that runtimes fuse as they load."""
+    inverse = only_reader(root.outputs[0], "Reciprocal")
+    if inverse is None or layer.weight is None:
+        return False
+    (product,) = inverse.outputs[0].consumers()
+    return site.editor.substitute(product, "Div", [layer.source, root.outputs[0]])

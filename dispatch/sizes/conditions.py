@@ -1,0 +1,174 @@
+"""The conditions on sizes that capture relied on, each with the line that it comes from."""
+
+import contextlib
+import enum
+import functools
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+
+from dispatch._torch import internals
+from dispatch.capture import attempts, failures
+from dispatch.diagnostics.record import Location
+from dispatch.matching import locations
+from dispatch.matching.arguments import example_of
+from dispatch.matching.locations import LazyLocation
+from dispatch.sizes import saved_guards
+from dispatch.sizes.axes import Axis, by_symbol
+
+_TORCH = os.path.dirname(torch.__file__)
+# The frames between a Python `if` on a size and the record of its condition.
+_MACHINERY = (
+    __file__,
+    torch.__file__,
+    internals.__file__,
+    *(
+        os.path.join(_TORCH, "fx", "experimental", name)
+        for name in ("sym_node.py", "symbolic_shapes.py", "recording.py")
+    ),
+)
+# torch's own layers branch as a model does. So does strict capture's interpreter.
+_TORCHS_LAYERS = tuple(
+    os.path.join(_TORCH, *path)
+    for path in (("nn", ""), ("functional.py",), ("_dynamo", "variables"))
+)
+
+
+class Origin(enum.IntEnum):
+    """Who asked about a size.
+
+    An operator asks in order to know its result's shape, and is itself still in the graph. A
+    model asks in order to choose what to call, and the graph holds only that choice.
+    """
+
+    OPERATOR = 0
+    INSTALLED_MODEL = 1
+    OWN_MODEL = 2
+
+
+class Condition(NamedTuple):
+    """Something that was true of the example's sizes, and that the program takes for granted."""
+
+    expression: Any
+    origin: Origin
+    location: Location
+
+    def spelled(self, axes: Sequence[Axis]) -> str:
+        """Write the condition as Python, in the inputs' sizes."""
+        names = {symbol: sympy.Symbol(str(axis)) for symbol, axis in by_symbol(axes).items()}
+        printer = internals.PythonPrinter()
+        printer._print_Symbol = lambda symbol: str(names.get(symbol, symbol))
+        return str(printer.doprint(self.expression))
+
+    def axes_among(self, axes: Sequence[Axis]) -> list[Axis]:
+        """Return the axes that it is about."""
+        known = by_symbol(axes)
+        found = {known[symbol] for symbol in self.expression.free_symbols if symbol in known}
+        return [axis for axis in axes if axis in found]
+
+
+@contextlib.contextmanager
+def recorded() -> Iterator[list[Condition]]:
+    """Collect each condition that torch takes on within the block.
+
+    torch itself keeps only what it cannot derive again, and seldom the line.
+    """
+    found: list[Condition] = []
+
+    def record(expression: Any) -> None:
+        if all(expression != condition.expression for condition in found):
+            frame = _asking_frame(sys._getframe())
+            found.append(Condition(expression, _origin_of(frame), _users_line(frame)))
+
+    def record_not_empty(size: Any) -> None:
+        # Operators ask this all the time, and their translations allow for either answer.
+        origin = _origin_of(_asking_frame(sys._getframe()))
+        if origin is not Origin.OPERATOR and size.is_integer:
+            record(sympy.Ne(size, 0, evaluate=False))
+
+    with (
+        attempts.announced_to(found.clear),
+        internals.listening_to_guards(record),
+        internals.listening_to_comparisons(record_not_empty),
+    ):
+        yield found
+
+
+def _asking_frame(frame: FrameType) -> FrameType:
+    while frame.f_back is not None and frame.f_code.co_filename in _MACHINERY:
+        frame = frame.f_back
+    return frame
+
+
+def _users_line(frame: FrameType | None) -> Location:
+    while frame is not None and not locations.is_users_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return locations.locate(frame.f_code.co_filename, frame.f_lineno) if frame else Location()
+
+
+def _origin_of(frame: FrameType) -> Origin:
+    return _origin_of_file(frame.f_code.co_filename)
+
+
+@functools.cache
+def _origin_of_file(file: str) -> Origin:
+    if failures.is_own(file):
+        return Origin.OWN_MODEL
+    is_model = locations.is_users_file(file) or file.startswith(_TORCHS_LAYERS)
+    return Origin.INSTALLED_MODEL if is_model else Origin.OPERATOR
+
+
+def left_in(program: ExportedProgram, axes: Sequence[Axis]) -> list[Condition]:
+    """Read the conditions of a program that the user captured, or loaded from a file."""
+    found = {}
+    fakes = [example_of(node) for node in program.graph.find_nodes(op="placeholder")]
+    environment: Any = getattr(internals.detect_fake_mode(fakes), "shape_env", None)
+    for guard in environment.guards if environment else ():
+        found[guard.expr] = _from_place(guard.expr, guard.sloc)
+    for symbol, place in environment.replacements_slocs.items() if environment else ():
+        if symbol in by_symbol(axes) and symbol in environment.replacements:
+            equality = sympy.Eq(symbol, environment.replacements[symbol])
+            found.setdefault(equality, _from_place(equality, place))
+    for node in program.graph.nodes:
+        if str(node.target) == "aten._assert_scalar.default":
+            claim = example_of(node.args[0]) if isinstance(node.args[0], torch.fx.Node) else None
+            if isinstance(claim, torch.SymBool):
+                expression, location = internals.symbols_of(claim)[0], LazyLocation.of(node)
+                condition = Condition(expression, Origin.INSTALLED_MODEL, location.location())
+                found.setdefault(expression, condition)
+    if not (environment and environment.guards):
+        for expression in saved_guards.read(program, axes):
+            found.setdefault(expression, Condition(expression, Origin.INSTALLED_MODEL, Location()))
+    return [condition for expression, condition in found.items() if expression.free_symbols]
+
+
+def _from_place(expression: Any, place: Any) -> Condition:
+    frame = place.framework_loc
+    if not hasattr(frame, "filename"):
+        return Condition(expression, Origin.OPERATOR, Location())
+    is_users = locations.is_users_file(frame.filename)
+    location = locations.locate(frame.filename, frame.lineno) if is_users else Location()
+    return Condition(expression, _origin_of_file(frame.filename), location)
+
+
+def of_squeezes(program: ExportedProgram) -> list[Condition]:
+    """`squeeze` keeps a dynamic axis without asking, although eager drops one of size 1."""
+    aten = torch.ops.aten
+    found = []
+    for node in program.graph.nodes:
+        if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_copy):
+            shape = example_of(node.args[0]).shape
+            chosen: Any = node.args[1] if len(node.args) > 1 else range(len(shape))
+            for index in ([chosen] if isinstance(chosen, int) else chosen) if shape else ():
+                if isinstance(shape[index], torch.SymInt):
+                    claim = sympy.Ne(shape[index].node.expr, 1)
+                    found.append(
+                        Condition(claim, Origin.OPERATOR, LazyLocation.of(node).location())
+                    )
+    return [condition for condition in found if condition.expression.free_symbols]

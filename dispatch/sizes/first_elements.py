@@ -1,0 +1,64 @@
+"""The conditions that torch takes on without a word when it gives `x[:1]` the size 1.
+
+Its symbols are positive, so it never asks whether the axis is empty. That does no harm until a
+later call is translated for exactly one element.
+"""
+
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from dispatch.matching.arguments import example_of
+from dispatch.matching.locations import LazyLocation
+from dispatch.sizes.conditions import Condition, Origin
+
+_CUTTING = frozenset({"slice", "slice_copy", "diagonal", "diagonal_copy"})
+# Like pointwise operators, these are translated without a look at a size of 1.
+_FOR_ANY_SIZE = frozenset("alias cat linear permute transpose sum _to_copy".split())
+
+
+def conditions(program: ExportedProgram) -> list[Condition]:
+    """Return that an axis is not empty, wherever a later call relies on that."""
+    found = []
+    for node in program.graph.nodes:
+        if _name(node) in _CUTTING and _has_size_one(node):
+            source = example_of(node.args[0])
+            kept = {size.node.expr for size in _symbolic_sizes(example_of(node))}
+            sizes = [size.node.expr for size in _symbolic_sizes(source)]
+            cut = [size for size in sizes if sizes.count(size) > 1 or size not in kept]
+            if cut and _is_relied_on(node):
+                location = LazyLocation.of(node).location()
+                claims = [sympy.Ne(size, 0, evaluate=False) for size in cut]
+                found += [Condition(claim, Origin.INSTALLED_MODEL, location) for claim in claims]
+    return found
+
+
+def _name(node: Node) -> str:
+    return getattr(getattr(node.target, "overloadpacket", None), "__name__", "")
+
+
+def _symbolic_sizes(tensor: Any) -> list[Any]:
+    return [size for size in tensor.shape if isinstance(size, torch.SymInt)]
+
+
+def _has_size_one(node: Node) -> bool:
+    sizes = getattr(example_of(node), "shape", ())
+    return any((size.node.expr if isinstance(size, torch.SymInt) else size) == 1 for size in sizes)
+
+
+def _is_relied_on(node: Node) -> bool:
+    waiting, seen = [node], {node}
+    while waiting:
+        for user in waiting.pop().users:
+            if user.op == "output" or user in seen:
+                continue
+            is_pointwise = torch.Tag.pointwise in getattr(user.target, "tags", ())
+            if not is_pointwise and _name(user) not in _FOR_ANY_SIZE:
+                return True
+            seen.add(user)
+            if _has_size_one(user):
+                waiting.append(user)
+    return False

@@ -1,0 +1,192 @@
+"""A build of ONNX Runtime as a target: its kernel table, and what that table leaves unsaid."""
+
+import collections
+import functools
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from dispatch import files
+from dispatch.diagnostics.rules import checked
+from dispatch.files import field
+from dispatch.graph.schemas import Schema, schema_of
+from dispatch.targets import target_files
+from dispatch.targets.onnxruntime import cpu_quirks, function_bodies, installed_build, sessions
+from dispatch.targets.onnxruntime.runtime_schemas import RuntimeSchemas
+from dispatch.targets.onnxruntime.sessions import CPU
+from dispatch.targets.probing.runtime_target import RuntimeTarget
+from dispatch.targets.protocol import LEGAL, Target, TypedNode, Verdict
+from dispatch.targets.quirks import Quirks
+
+_OPEN_ENDED = 2**31 - 1
+_FLOAT16, _FLOAT = "tensor(float16)", "tensor(float)"
+_QUIRKS = Quirks(cpu_quirks.QUIRKS)
+
+
+class Kernel(NamedTuple):
+    """One entry of the table. `types` is keyed by type variable, or by input or output name."""
+
+    provider: str
+    domain: str
+    op_type: str
+    first: int
+    last: int
+    types: dict[str, list[str]]
+
+    def takes(self, schema: Schema, node: TypedNode) -> bool:
+        """Apply the runtime's own rule: one entry must satisfy all of its constraints."""
+        # An open end does not reach later versions of the operator.
+        last = self.first if self.last == _OPEN_ENDED else self.last
+        if not self.first <= schema.since <= last:
+            return False
+        actual: dict[str, str] = {}
+        for formal, kind in schema.formals(node):
+            actual.setdefault(formal.variable, kind)
+            actual.setdefault(formal.name, kind)
+        return all(actual[key] in allowed for key, allowed in self.types.items() if key in actual)
+
+
+class KernelTarget:
+    """What one execution provider runs, with the CPU provider as its fallback."""
+
+    def __init__(
+        self,
+        provider: str,
+        runtime_version: str,
+        max_opset: int,
+        kernels: Iterable[Kernel] | None,
+        max_ir_version: int | None = None,
+        schemas: RuntimeSchemas | None = None,
+        fallback: Target | None = None,
+    ) -> None:
+        """Use `from_onnxruntime` or `load`. With no `kernels`, only `fallback` can judge."""
+        self.provider, self.runtime_version, self.max_opset = provider, runtime_version, max_opset
+        self.max_ir_version, self.schemas = max_ir_version, schemas or RuntimeSchemas()
+        self._fallback = fallback
+        self.kernels = None if kernels is None else sorted(kernels, key=repr)
+        self._by_operator = collections.defaultdict(list)
+        for kernel in self.kernels or ():
+            self._by_operator[kernel.domain, kernel.op_type].append(kernel)
+        self._by_table = functools.lru_cache(maxsize=16384)(self._look_up)
+
+    @classmethod
+    @functools.cache
+    @checked
+    def from_onnxruntime(cls, provider: str = CPU) -> "KernelTarget":
+        """Ask the installed runtime. Raises an ImportError if there is none."""
+        build = installed_build.description()
+        available = build["providers"]
+        if provider not in available:
+            raise ValueError(
+                f"the installed ONNX Runtime has no provider {provider!r}, only "
+                f"{', '.join(available)}; run `aten-dispatch kernels` where it is installed, "
+                "and pass that file as the target"
+            )
+        kernels, fallback = None, None
+        if build["kernels"] is None:
+            run = functools.partial(sessions.run, provider=provider)
+            fallback = RuntimeTarget("ONNX Runtime", run, version=repr(sessions.stamp()))
+        else:
+            listed = (Kernel(**record) for record in build["kernels"])
+            kernels = [kernel for kernel in listed if kernel.provider in (provider, CPU)]
+        return cls(
+            provider,
+            build["version"],
+            build["max_opset"],
+            kernels,
+            build["max_ir_version"],
+            RuntimeSchemas(build["schemas"] or ()),
+            fallback,
+        )
+
+    @classmethod
+    @checked
+    def load(cls, path: files.PathLike) -> "KernelTarget":
+        """Read a file that `save` wrote. Raises a ValueError for any other."""
+        with target_files.opened(path, target_files.KERNELS) as document:
+            if "kernels" not in document:
+                raise ValueError('"kernels" is missing')
+            records = field(document, "kernels", list | None)
+            return cls(
+                field(document, "provider", str),
+                field(document, "runtime_version", str),
+                field(document, "max_opset", int),
+                None if records is None else map(_read_kernel, records),
+                field(document, "max_ir_version", int | None),
+                RuntimeSchemas(field(document, "schemas", list | None) or ()),
+            )
+
+    def to_json(self) -> str:
+        """Render as versioned JSON."""
+        document = {
+            "format": target_files.FORMAT,
+            "version": target_files.KERNELS,
+            "provider": self.provider,
+            "runtime_version": self.runtime_version,
+            "max_opset": self.max_opset,
+            "max_ir_version": self.max_ir_version,
+            "schemas": self.schemas.records,
+            "kernels": None if self.kernels is None else [item._asdict() for item in self.kernels],
+        }
+        return json.dumps(document, indent=1)
+
+    @checked
+    def save(self, path: files.PathLike) -> None:
+        """Write the target to a file, for use on a machine without this runtime."""
+        files.write_text(path, self.to_json() + "\n")
+
+    def judge(self, node: TypedNode) -> Verdict:
+        """Look the node up in the table, and then among the quirks."""
+        listed = self._by_table(node.without_sizes())
+        if listed.legal is None and self._fallback is not None:
+            listed = self._fallback.judge(node)
+        quirk = None if listed.legal is False else _QUIRKS.verdict(node)
+        if quirk is None or (quirk.legal and listed.legal is None):
+            return listed
+        # Another provider may well run what the CPU cannot. Nothing says that it is more right.
+        schema = schema_of(node.domain, node.op_type, node.opset)
+        if not quirk.wrong and schema and self._providers(schema, node) - {CPU}:
+            return listed
+        return quirk
+
+    def _look_up(self, node: TypedNode) -> Verdict:
+        if not node.domain and node.opset > self.max_opset:
+            return Verdict(False, f"ONNX Runtime loads no opset above {self.max_opset}")
+        schema = schema_of(node.domain, node.op_type, node.opset) or self.schemas.of(node)
+        if schema is None and node.domain in self.schemas.domains:
+            return Verdict(False, f"ONNX Runtime has no operator {node.domain}::{node.op_type}")
+        if self.kernels is None or schema is None:
+            return Verdict(None, f"ONNX Runtime's kernel table does not cover {node}")
+        if node.op_type == "Constant" or self._providers(schema, node):
+            return LEGAL
+        if _FLOAT16 in node.inputs and CPU in self._providers(schema, _in_float32(node)):
+            return LEGAL
+        body = function_bodies.expand(node)
+        if body is not None and all(self._by_table(inner).legal for inner in body):
+            return LEGAL
+        return Verdict(False, f"ONNX Runtime has no kernel for {node} at opset {node.opset}")
+
+    def _providers(self, schema: Schema, node: TypedNode) -> set[str]:
+        kernels = self._by_operator.get((node.domain, node.op_type), ())
+        return {kernel.provider for kernel in kernels if kernel.takes(schema, node)}
+
+
+def _in_float32(node: TypedNode) -> TypedNode:
+    """Do what the runtime does by itself to a float16 node that has no kernel."""
+    inputs, outputs = (
+        tuple(_FLOAT if kind == _FLOAT16 else kind for kind in types)
+        for types in (node.inputs, node.outputs)
+    )
+    return node._replace(inputs=inputs, outputs=outputs)
+
+
+def _read_kernel(record: Any) -> Kernel:
+    types = field(record, "types", dict)
+    return Kernel(
+        field(record, "provider", str),
+        field(record, "domain", str),
+        field(record, "op_type", str),
+        field(record, "first", int),
+        field(record, "last", int),
+        {key: field(types, key, list, str) for key in types},
+    )

@@ -1,0 +1,143 @@
+"""Steps round the rewrites that ONNX Runtime makes when it loads a model, and gets wrong.
+
+Each node here is right when it runs alone, so no verdict on one node can catch these.
+"""
+
+import string
+
+import numpy as np
+import onnx_ir as ir
+
+from dispatch.graph import pruning, reading, sizes
+from dispatch.graph.editing import Editor, IsLegal
+from dispatch.targets.onnxruntime import half_rounding, zero_signs
+from dispatch.targets.onnxruntime.bad_fusions import BAD_FUSIONS, number
+from dispatch.targets.onnxruntime.sessions import CPU
+
+_MAX_DISTANCE = 8
+_FIRST_WITH_EINSUM = 12
+
+
+def step_round(
+    model: ir.Model, is_legal: IsLegal | None = None, provider: str | None = None
+) -> None:
+    """Change the model in place. A second call changes nothing.
+
+    Args:
+        is_legal: Says whether the target runs a node.
+        provider: The execution provider, if the target names one.
+    """
+    editor = Editor(model, is_legal)
+    for node in reading.all_nodes(model.graph):
+        if not node.domain and any(value.type is None for value in node.outputs):
+            sizes.infer(editor, node)
+    if provider in (CPU, None):
+        half_rounding.keep(editor, in_layers=provider == CPU)
+    show_signs = set(zero_signs.nodes_whose_sign_shows(model.graph))
+    for node in list(reading.all_nodes(model.graph)):
+        if node.domain or node.graph is None:
+            continue
+        for must_part in BAD_FUSIONS.get(node.op_type, ()):
+            for position, value in enumerate(node.inputs):
+                if reading.made_by(value) is not None and must_part(node, position):
+                    _screen(editor, node, position)
+        if node.op_type == "MatMul":
+            _multiply_by_column(editor, node)
+        elif node.op_type in ("Add", "Sub", "Mul", "Div"):
+            _keep_nearly_neutral(editor, node, node in show_signs)
+        elif node.op_type == "Where" and node in show_signs:
+            zero_signs.select_exactly(editor, node)
+    pruning.prune(model)
+
+
+def _screen(editor: Editor, node: ir.Node, position: int) -> None:
+    """Hide an operand's producer behind a node that changes nothing, and that the runtime keeps."""
+    value = reading.operand(node, position)
+    if node.op_type == "Reshape":
+        screen = editor.draft(node, "Concat", [value], {"axis": 0}, [value])
+    elif (shape := reading.sizes_of(value)) is None:
+        screen = editor.draft(node, "Max", [value, value], {}, [value])
+    elif copy := _opaque_copy(editor, node, value, len(shape)):
+        screen = copy
+    else:
+        # Each 0 keeps a size. A Reshape copies no element, so it takes no time.
+        screen = editor.draft(
+            node, "Reshape", [value, editor.integers([0] * len(shape))], {}, [value]
+        )
+    screen.meta[reading.KEEP] = True
+    if editor.insert(node, screen):
+        node.replace_input_with(position, screen.outputs[0])
+
+
+def _opaque_copy(editor: Editor, node: ir.Node, value: ir.Value, rank: int) -> ir.Node | None:
+    """The runtime merges a Reshape into the Transpose before it, and cannot see through Einsum.
+
+    That costs a copy, so it is kept for float64, where the fused product may not load at all.
+    """
+    is_needed = node.op_type == "MatMul" and value.dtype is ir.DataType.DOUBLE
+    if not is_needed or editor.opset < _FIRST_WITH_EINSUM or not _follows_transpose(value):
+        return None
+    axes = string.ascii_lowercase[:rank]
+    return editor.draft(node, "Einsum", [value], {"equation": f"{axes}->{axes}"}, [value])
+
+
+def _multiply_by_column(editor: Editor, product: ir.Node) -> None:
+    """Fused with a Transpose, the product of a matrix and a vector ignores the transposition."""
+    matrix, vector = reading.operand(product, 0), reading.operand(product, 1)
+    shape = reading.sizes_of(vector)
+    if shape is None or len(shape) != 1 or not _follows_transpose(matrix):
+        return
+    like = ir.Value(type=vector.type, shape=ir.Shape([*shape, 1]))
+    column = editor.draft_with_list(product, "Unsqueeze", vector, "axes", [-1], [like])
+    like = ir.Value(type=vector.type)
+    wide = editor.draft(product, "MatMul", [matrix, *column.outputs], {}, [like])
+    result = editor.draft_with_list(
+        product, "Squeeze", wide.outputs[0], "axes", [-1], product.outputs
+    )
+    if editor.insert(product, column, wide, result):
+        editor.replace(product, *result.outputs)
+
+
+def _follows_transpose(value: ir.Value) -> bool:
+    """The runtime moves a Transpose past other nodes, so one that is some way off counts too."""
+    values: set[ir.Value | None] = {value}
+    for _ in range(_MAX_DISTANCE):
+        nodes = [node for item in values if item and (node := item.producer())]
+        if any(node.op_type == "Transpose" for node in nodes):
+            return True
+        values = {item for node in nodes for item in node.inputs}
+    return False
+
+
+def _keep_nearly_neutral(editor: Editor, node: ir.Node, shows_sign: bool) -> None:
+    """The runtime drops x + c if c is 0 as a float32, and x * c if it is 1 as a float32.
+
+    That is wrong of some float64 numbers, and of -0 + 0.
+    """
+    dtype = node.outputs[0].dtype
+    if dtype is None or not dtype.is_floating_point():
+        return
+    for position in (1, 0) if node.op_type in ("Add", "Mul") else (1,):
+        given, other = reading.operand(node, position), reading.operand(node, 1 - position)
+        if (found := number(given)) is None or not abs(found) < 2:
+            continue
+        if node.op_type in ("Mul", "Div"):
+            if np.float32(found) == 1 and found != 1:
+                _replace_negating(editor, node, node.op_type, [other, given], negated=(0, 1))
+                return
+        elif np.float32(found) == 0 and (found or shows_sign):
+            negated = (1,) if node.op_type == "Sub" else ()
+            _replace_negating(editor, node, "Sum", [other, given], negated)
+            return
+
+
+def _replace_negating(
+    editor: Editor, node: ir.Node, op_type: str, inputs: list[ir.Value], negated: tuple[int, ...]
+) -> None:
+    drafts = []
+    for position in negated:
+        drafts.append(editor.draft(node, "Neg", [inputs[position]], {}, [inputs[position]]))
+        inputs[position] = drafts[-1].outputs[0]
+    drafts.append(editor.draft(node, op_type, inputs, {}, node.outputs))
+    if editor.insert(node, *drafts):
+        editor.replace(node, *drafts[-1].outputs)

@@ -1,0 +1,1 @@
+"""Runs eager PyTorch, the captured program and the saved file, and compares their answers."""

@@ -1,0 +1,22 @@
+"""Integer nodes that ONNX Runtime rounds or saturates."""
+
+import numpy as np
+
+from tests.legalising.cases import Case, edges
+
+LARGE = np.arange(15).reshape(3, 5) + 2**58
+MANY = np.arange(2**14).reshape(-1, 8)
+
+CASES = {
+    "sum_by_product": [Case("ReduceSum", LARGE, [1], keepdims=0, truth=lambda x, _: x.sum(1))],
+    "product_in_float64_if_small": [
+        Case("ReduceProd", factors, [1], truth=lambda x, _: x.prod(1, keepdims=True))
+        for factors in (MANY % 3 + 1, MANY)
+    ],
+    "product_by_halving": [
+        Case("ReduceProd", LARGE + 1, [1], keepdims=0, truth=lambda x, _: x.prod(1))
+    ],
+    "product_of_unsigned": [
+        Case("MatMulInteger", edges(np.int8)[None], edges(np.int8)[:, None], truth="reference")
+    ],
+}

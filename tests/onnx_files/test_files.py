@@ -1,0 +1,147 @@
+"""What an export does to the files that are there already, and what a signal may leave."""
+
+import hashlib
+import itertools
+import os
+import pathlib
+import shutil
+import signal
+import stat
+import subprocess
+import sys
+
+import onnx
+import pytest
+import torch
+
+import dispatch
+from dispatch.cli.main import main
+from dispatch.onnx_files import saving
+from dispatch.targets import runtime
+from tests.helpers import ROOT
+
+X = torch.ones(1, 4)
+posix = pytest.mark.skipif(os.name != "posix", reason="needs modes, links and signals")
+
+
+def layer(width):
+    return torch.nn.Linear(4, width).requires_grad_(False)
+
+
+def answer(path):
+    onnx.load(path)
+    return runtime.Session(str(path), threads=1)({"input": X})[0]
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+@posix
+def test_a_replaced_file_keeps_its_mode(tmp_path):
+    path, report = tmp_path / "model.onnx", tmp_path / "report.json"
+    for file in (path, report):
+        file.touch(0o600)
+    program = dispatch.export(layer(400), X, path)
+    program.report.save(report)
+    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
+    saving.weights_of(path).chmod(0o640)
+    program.save(path, external_data=True)
+    assert stat.S_IMODE(saving.weights_of(path).stat().st_mode) == 0o640
+
+
+@posix
+@pytest.mark.parametrize("place", ["real.onnx", "elsewhere/real.onnx"])
+def test_a_link_is_followed_and_both_paths_load(tmp_path, place):
+    (tmp_path / "elsewhere").mkdir()
+    link, model = tmp_path / "model.onnx", layer(400)
+    link.symlink_to(place)
+    dispatch.export(model, X, link)
+    assert link.is_symlink()
+    for path in (link, tmp_path / place):
+        torch.testing.assert_close(answer(path), model(X))
+
+
+def test_the_target_file_is_not_overwritten(tmp_path):
+    target = shutil.copy(ROOT / "tests/fixtures/target-1.json", tmp_path)
+    with pytest.raises(ValueError, match="it is an input"):
+        dispatch.export(torch.relu, X, target, target=target)
+
+
+@pytest.mark.parametrize("linked_bytes", [0, 2**28])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
+def test_the_pair_belongs_together_after_every_rename(tmp_path, monkeypatch, error, linked_bytes):
+    """A copy of the folder, made between two renames, is what SIGKILL would leave."""
+    monkeypatch.setattr(saving, "_LINKED_BYTES", linked_bytes)
+    models = layer(400), layer(500)
+    old, new = (dispatch.export(model, X) for model in models)
+    path, replace = tmp_path / "work/model.onnx", pathlib.Path.replace
+    path.parent.mkdir()
+    copies = []
+
+    def watched(source, destination):
+        replace(source, destination)
+        copies.append(shutil.copytree(path.parent, tmp_path / str(len(copies))))
+        if next(renames) == failing:
+            raise error
+
+    for failing in range(3):  # noqa: B007
+        old.save(path, external_data=True)
+        renames = itertools.count()
+        with monkeypatch.context() as patch, pytest.raises(error):
+            patch.setattr(pathlib.Path, "replace", watched)
+            new.save(path, external_data=True)
+        assert names(path.parent) == ["model.onnx", "model.onnx.data"]
+    for folder in [*copies, path.parent]:
+        torch.testing.assert_close(answer(folder / path.name), models[1](X))
+
+
+@posix
+def test_a_pipe_is_written_to(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    model = layer(400)
+    dispatch.export(model, X, pipe)
+    content = os.read(reader, 2**16)
+    os.close(reader)
+    torch.testing.assert_close(runtime.Session(content)({"input": X})[0], model(X))
+    assert names(tmp_path) == ["pipe"]
+
+
+@posix
+def test_sigterm_leaves_no_scratch_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(pathlib.Path, "replace", lambda *_: signal.raise_signal(signal.SIGTERM))
+    reference = f"{ROOT}/tests/troubled.py:healthy"
+    assert main(["export", reference, "-o", str(tmp_path / "model.onnx")]) == 143
+    assert not names(tmp_path)
+
+
+class Varied(torch.nn.Module):
+    """Has weights, repairs, subgraphs, a size that depends on values, and random numbers."""
+
+    def __init__(self):
+        super().__init__()
+        self.encoder = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+
+    def forward(self, x):
+        y = self.encoder(x)
+        branch = torch.cond(y.sum() > 0, torch.sin, torch.cos, (y,))
+        inverse = torch.linalg.inv(y.mT @ y)
+        return branch.bfloat16().relu(), inverse, y.cumprod(1), y[y > 0], torch.rand_like(y)
+
+
+def digest(folder):
+    torch.manual_seed(0)
+    path, sizes = pathlib.Path(folder, "model.onnx"), ({0: "batch", 1: "time"},)
+    options = {"dynamic_shapes": sizes, "target": "onnxruntime"}
+    dispatch.export(Varied().eval(), (torch.ones(2, 3, 8),), path, **options)
+    return hashlib.sha256(path.read_bytes() + saving.weights_of(path).read_bytes()).hexdigest()
+
+
+def test_another_process_writes_the_same_bytes(tmp_path):
+    (other := tmp_path / "other").mkdir()
+    script = f"from tests.test_files import digest; print(digest({str(other)!r}))"
+    environment = os.environ | {"PYTHONHASHSEED": "1"}
+    theirs = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=environment)
+    dispatch.export(lambda x: (torch.linalg.inv(x), x.nonzero(), torch.rand_like(x)), torch.eye(2))
+    assert digest(tmp_path) == theirs.decode().strip()
