@@ -4,13 +4,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-slow lint docs
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m 'not slow'
+
+test-slow: $(VENV)/installed
+	$(BIN)/pytest -q -m slow
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

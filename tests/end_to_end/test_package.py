@@ -18,6 +18,7 @@ def test_the_public_names():
     assert all(getattr(dispatch, name).__name__ == name for name in dispatch.__all__)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_exports_a_model(source, tmp_path):
