@@ -17,11 +17,14 @@ if TYPE_CHECKING:
     from dispatch.matching.dispatcher import Dispatcher
     from dispatch.matching.match import Match, MatchKind
     from dispatch.matching.overload import Decomposition
+    from dispatch.targets.base import BaseTarget
     from dispatch.targets.onnxruntime.kernels import KernelTarget
     from dispatch.targets.probing.runtime_target import RuntimeTarget
     from dispatch.targets.protocol import Target, TypedNode, Verdict
+    from dispatch.targets.runner import Runner
 
 __all__ = [
+    "BaseTarget",
     "Candidate",
     "Cast",
     "Decomposition",
@@ -37,6 +40,7 @@ __all__ = [
     "Registry",
     "Report",
     "Rule",
+    "Runner",
     "RuntimeTarget",
     "Score",
     "Target",
@@ -60,6 +64,8 @@ _MODULES = {
     "matching.match": ["Match", "MatchKind"],
     "matching.dispatcher": ["Dispatcher"],
     "matching.overload": ["Decomposition"],
+    "targets.base": ["BaseTarget"],
+    "targets.runner": ["Runner"],
     "targets.onnxruntime.kernels": ["KernelTarget"],
     "targets.probing.runtime_target": ["RuntimeTarget"],
     "targets.protocol": ["Target", "TypedNode", "Verdict"],

@@ -1,14 +1,13 @@
 """An ONNX node reduced to plain, hashable data: what a target is asked about."""
 
-import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from dispatch.graph.values import array_of, tensor_type, type_name
+from dispatch.graph.values import Value, array_of, tensor_type, type_name
 
 # Larger constants are data. Shapes, axes, scales and bounds are all smaller.
 MOST_ELEMENTS = 64
@@ -20,28 +19,6 @@ _SINGLE = (_KIND.INT, _KIND.FLOAT, _KIND.STRING)
 _LISTS = (_KIND.INTS, _KIND.FLOATS, _KIND.STRINGS)
 
 
-class Unpackable:
-    """Lets a dataclass unpack as a tuple of its first fields, however many it gains."""
-
-    __slots__ = ()
-    _fields: ClassVar[tuple[str, ...]]
-
-    def __iter__(self) -> Iterator[Any]:
-        return (getattr(self, name) for name in self._fields)
-
-    def __getitem__(self, position: Any) -> Any:
-        return tuple(self)[position]
-
-    def __len__(self) -> int:
-        return len(self._fields)
-
-    def _asdict(self) -> dict[str, Any]:
-        return dict(zip(self._fields, self, strict=True))
-
-    def _replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
-
-
 class TensorAttribute(NamedTuple):
     """An attribute that is a tensor. `values` is flat, and None for a large one."""
 
@@ -50,8 +27,7 @@ class TensorAttribute(NamedTuple):
     values: tuple[Any, ...] | None
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class TypedNode(Unpackable):
+class TypedNode(NamedTuple):
     """An ONNX node reduced to what decides whether it can run, and how fast.
 
     Attributes:
@@ -64,8 +40,6 @@ class TypedNode(Unpackable):
         constants: For each input that is a constant of at most 64 elements, a number or nested
             tuples of numbers. None for the others.
     """
-
-    _fields: ClassVar = ("domain", "op_type", "opset", "inputs", "outputs", "attributes")
 
     domain: str
     op_type: str
@@ -91,7 +65,7 @@ class TypedNode(Unpackable):
 
     def without_sizes(self) -> "TypedNode":
         """Keep the types and attributes alone."""
-        return TypedNode(*self)
+        return self._replace(shapes=(), output_shapes=(), constants=())
 
     def __str__(self) -> str:
         domain = f"{self.domain}::" if self.domain else ""
@@ -152,6 +126,13 @@ def small_array(value: ir.Value | None) -> NDArray[Any] | None:
         if tensor.size <= MOST_ELEMENTS and not value.is_graph_input():
             return tensor.numpy()
     return None
+
+
+def traced_twin(value: ir.Value) -> Value:
+    """Stand in for a value of the model with one that has Python's arithmetic, as patterns need."""
+    twin = Value(type=value.type, shape=value.shape)
+    twin.array = small_array(value)
+    return twin
 
 
 def _constant(value: ir.Value | None) -> Any:

@@ -15,9 +15,9 @@ from dispatch.graph import typed_nodes
 from dispatch.onnx_files import skeletons
 from dispatch.processes.child import CallError, Child
 from dispatch.targets import selection
+from dispatch.targets.base import BaseTarget
 from dispatch.targets.judge import Judge
-from dispatch.targets.onnxruntime.kernels import KernelTarget
-from dispatch.targets.protocol import Target, TypedNode, Verdict
+from dispatch.targets.protocol import TypedNode, Verdict
 from dispatch.targets.selection import TargetLike
 
 # onnx's native code trusts its input, so a damaged file could end the process that reads it.
@@ -61,21 +61,17 @@ def _read(name: str) -> ir.Model:
         raise ValueError(f"{name} is not a valid ONNX file: {reason:.300}") from error
 
 
-def _version_faults(model: ir.Model, target: Target) -> Iterator[str]:
+def _version_faults(model: ir.Model, target: BaseTarget) -> Iterator[str]:
     versions = (
-        ("IR version", model.ir_version, getattr(target, "max_ir_version", None)),
-        ("opset", model.opset_imports.get("", 0), _newest_opset(target)),
+        ("IR version", model.ir_version, target.max_ir_version),
+        ("opset", model.opset_imports.get("", 0), target.newest_opset),
     )
     for kind, version, newest in versions:
         if newest is not None and version > newest:
             yield f"the file has {kind} {version}, and the target loads none above {newest}"
 
 
-def _newest_opset(target: Target) -> int:
-    return getattr(target, "max_opset", None) or onnx.defs.onnx_opset_version()
-
-
-def _verdicts(model: ir.Model, target: Target) -> Iterator[tuple[str, TypedNode, Verdict]]:
+def _verdicts(model: ir.Model, target: BaseTarget) -> Iterator[tuple[str, TypedNode, Verdict]]:
     judge = Judge(target, model.opset_imports.get("", 0))
     for position, node in enumerate(model.graph.all_nodes()):
         label = node.name or f"{node.op_type} #{position}"
@@ -86,15 +82,13 @@ def _verdicts(model: ir.Model, target: Target) -> Iterator[tuple[str, TypedNode,
             typed = TypedNode(node.domain, node.op_type, opset, (), ())
             yield label, typed, Verdict(False, f"a constant of it is damaged: {error}")
             continue
-        if node.domain or opset <= _newest_opset(target):
+        if node.domain or opset <= target.newest_opset:
             yield label, typed, _verdict(node, typed, judge)
 
 
 def _verdict(node: ir.Node, typed: TypedNode, judge: Judge) -> Verdict:
     target = judge.target
-    # ONNX Runtime keeps a few operators of its own in the standard domain.
-    is_its_own = isinstance(target, KernelTarget) and target.schemas.of(typed)
-    verdict = target.judge(typed) if is_its_own else judge.verdict(typed)
+    verdict = target.judge(typed) if target.defines(typed) else judge.verdict(typed)
     is_untyped = any(value is not None and value.type is None for value in node.inputs)
     if is_untyped and verdict.legal is not False:
         return Verdict(None, "the file does not show the types of its inputs")

@@ -7,7 +7,7 @@ part too. A model without a repair is left alone, and so is a rounding that a la
 
 import onnx_ir as ir
 
-from dispatch.graph import reading, sensitivity
+from dispatch.graph import pruning, reading, sensitivity
 from dispatch.graph.builder import FULL_PRECISION_CAST, REPAIR_CAST
 
 # These move elements without reading them, so a cast commutes with them.
@@ -18,7 +18,7 @@ _MOVING = frozenset(
 
 
 def share(model: ir.Model) -> None:
-    """Remove the pairs of casts between repairs. The dead ones are left for a later pass."""
+    """Remove the pairs of casts between repairs."""
     nodes = list(reading.all_nodes(model.graph))
     if not any(REPAIR_CAST in node.meta for node in nodes):
         return
@@ -35,6 +35,7 @@ def share(model: ir.Model) -> None:
             if source.dtype is result.dtype and not result.is_graph_output():
                 if result not in sensitive:
                     result.replace_all_uses_with(source)
+    pruning.prune(model)
 
 
 def _is_shareable(node: ir.Node) -> bool:

@@ -1,5 +1,7 @@
 """Takes an assembled model to its final form: one graph, at its opset, optimised and audited."""
 
+from collections.abc import Sequence
+
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -8,14 +10,12 @@ from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.graph import assumptions, pruning
 from dispatch.graph.inference import InvalidNodeError
-from dispatch.lowering import audit
+from dispatch.graph.passes import Pass, named
 from dispatch.options import Options
 from dispatch.overloads.randomness.separation import separate_draws
-from dispatch.passes import cast_sharing
+from dispatch.passes import audit, cast_sharing
 from dispatch.passes.fusions import fuser
 from dispatch.passes.rewrites import optimiser
-from dispatch.targets.onnxruntime import kernel_faults, load_time
-from dispatch.targets.probing import screens
 
 # Before this, every initialiser had to be an input of the graph as well.
 _LOWEST_IR_VERSION = 4
@@ -23,34 +23,61 @@ _LOWEST_IR_VERSION = 4
 _LAST_DTYPES = {4: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26}
 
 
+def passes(options: Options, optimise: bool) -> list[Pass]:
+    """Return the passes for a freshly translated model, in order."""
+    return [
+        Pass("separation of random draws", separate_draws),
+        Pass("cast sharing", cast_sharing.share),
+        *_repeatable(options, optimise),
+    ]
+
+
+def _repeatable(options: Options, optimise: bool) -> list[Pass]:
+    judge = options.judge
+
+    def rewrite(model: ir.Model) -> None:
+        optimiser.optimise(model, judge.is_legal)
+
+    def fuse(model: ir.Model) -> None:
+        if fuser.fuse(model, judge, options.contrib):
+            rewrite(model)
+
+    optimising = [
+        Pass("constant folding and rewrites", rewrite, is_optional=True),
+        Pass("fusion of layers", fuse, is_optional=True),
+    ]
+    return [*(optimising if optimise else ()), *map(named, judge.target.passes(judge))]
+
+
 def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic]:
-    """Change the model in place, and return what was found on the way."""
+    """Run all the passes on a freshly translated model."""
+    return run(model, options, passes(options, optimise))
+
+
+def polish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic]:
+    """Run the passes that can be repeated on a finished model, as `program.optimize()` does."""
+    return run(model, options, _repeatable(options, optimise))
+
+
+def run(model: ir.Model, options: Options, chosen: Sequence[Pass]) -> list[Diagnostic]:
+    """Change the model in place, and return what was found on the way.
+
+    The model is left ready to save whichever passes are chosen, so any prefix of `passes` can be
+    run to find the one at fault.
+    """
     if model.functions:
         common.InlinePass()(model)
         common.RemoveUnusedFunctionsPass()(model)
     if not model.graph.outputs:
         return [Diagnostic(rules.ASSEMBLY_FAILED, "the model returns no tensor")]
     model.opset_imports[""] = options.opset
-    separate_draws(model)
-    cast_sharing.share(model)
     pruning.prune(model)
-    return polish(model, options, optimise)
-
-
-def polish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic]:
-    """Run the steps that can be repeated on a finished model, as `program.optimize()` does."""
-    found, is_legal = [], options.judge.is_legal
+    found = []
     with assumptions.finite(options.assume_finite):
         try:
             found += _legalise_foreign_nodes(model, options)
-            if optimise:
-                found += _optimise(model, options)
-            if getattr(options.judge.target, "loads_as_onnxruntime", True):
-                kernel_faults.step_round(model, is_legal)
-                provider = getattr(options.judge.target, "provider", None)
-                load_time.step_round(model, is_legal, provider)
-            if has_fault := getattr(options.judge.target, "has_fault", None):
-                screens.step_round(model, has_fault)
+            for step in chosen:
+                found += _apply(step, model)
             found += audit.audit(model, options)
         except InvalidNodeError as error:
             headline, help = "the finished model has an invalid node", "export with optimize=False"
@@ -60,12 +87,23 @@ def polish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic
     _name_inner_values(model.graph)
     common.NameFixPass()(model)
     _declare_versions(model)
-    newest = getattr(options.judge.target, "max_ir_version", None)
+    newest = options.judge.target.max_ir_version
     if newest is not None and model.ir_version > newest:
         headline = f"the model needs IR version {model.ir_version}, and the target loads {newest}"
         help = "use a lower opset, or none of the narrow dtypes that came with that version"
         found.append(Diagnostic(rules.ILLEGAL_FOR_TARGET, headline, help=help))
     return list(dict.fromkeys(found))
+
+
+def _apply(step: Pass, model: ir.Model) -> list[Diagnostic]:
+    try:
+        step(model)
+    except Exception as error:
+        if not step.is_optional:
+            raise
+        notes = (f"{step.name}: {describe_exception(error.__cause__ or error)}",)
+        return [Diagnostic(rules.OPTIMISER_FAILED, "the optimiser stopped", notes=notes)]
+    return []
 
 
 def _legalise_foreign_nodes(model: ir.Model, options: Options) -> list[Diagnostic]:
@@ -75,17 +113,6 @@ def _legalise_foreign_nodes(model: ir.Model, options: Options) -> list[Diagnosti
     for node in nodes:
         node.version = None
     return found
-
-
-def _optimise(model: ir.Model, options: Options) -> list[Diagnostic]:
-    try:
-        optimiser.optimise(model, options.judge.is_legal)
-        if fuser.fuse(model, options.judge, options.contrib):
-            optimiser.optimise(model, options.judge.is_legal)
-    except Exception as error:
-        notes = (describe_exception(error.__cause__ or error),)
-        return [Diagnostic(rules.OPTIMISER_FAILED, "the optimiser stopped", notes=notes)]
-    return []
 
 
 def _name_inner_values(graph: ir.Graph) -> None:

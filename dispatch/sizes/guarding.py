@@ -12,9 +12,9 @@ import sympy
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location
 from dispatch.graph.reading import KEEP
+from dispatch.graph.typed_nodes import traced_twin
 from dispatch.graph.values import op
 from dispatch.legalising.legaliser import Legaliser
-from dispatch.lowering import audit
 from dispatch.matching.arguments import example_of
 from dispatch.options import Options
 from dispatch.sizes import axes
@@ -155,7 +155,7 @@ class _Writer:
     def twin(self, value: ir.Value) -> ir.Value:
         """Stand in for a value of the model until `connect`. It claims to know no size."""
         if value not in self._twins:
-            self._twins[value] = audit.traced_twin(value)
+            self._twins[value] = traced_twin(value)
             self._twins[value].shape = (
                 None if value.shape is None else ir.Shape([None] * len(value.shape))
             )

@@ -1,17 +1,18 @@
 """The specification and a target together, at one opset."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Sequence
 
-import onnx
 import onnx_ir as ir
 
 from dispatch.graph import opset_changes, typed_nodes
 from dispatch.graph.builder import with_subgraphs
 from dispatch.graph.schemas import SOURCE_OPSET
 from dispatch.targets import specification
-from dispatch.targets.protocol import Target, TypedNode, Verdict
+from dispatch.targets.base import BaseTarget
+from dispatch.targets.protocol import TypedNode, Verdict
 
 # These read or relabel a tensor's shape, and do not touch its elements.
 _FREE = frozenset("Constant Identity Shape Size Reshape Squeeze Unsqueeze Flatten".split())
@@ -22,7 +23,7 @@ _TYPICAL_SIZE = 64
 class Judge:
     """Asks the specification and then the target, and remembers the answers."""
 
-    def __init__(self, target: Target, opset: int) -> None:
+    def __init__(self, target: BaseTarget, opset: int) -> None:
         self.target, self.opset = target, opset
         self.verdict = functools.cache(self._verdict)
 
@@ -31,13 +32,11 @@ class Judge:
         if allowed.legal is False:
             return allowed
         verdict = self.target.judge(node)
-        if isinstance(verdict, bool):
-            verdict = Verdict(verdict)
         if not isinstance(verdict, Verdict):
             raise TypeError(f"a target's judge must return a Verdict, not {verdict!r:.60}")
         if verdict.legal is False and not verdict.reason:
             does = "gets a wrong value from" if verdict.wrong else "does not run"
-            return verdict._replace(reason=f"the target {does} {node}")
+            return dataclasses.replace(verdict, reason=f"the target {does} {node}")
         return verdict
 
     def describe(self, node: ir.Node) -> TypedNode:
@@ -61,8 +60,7 @@ class Judge:
 
     def first_legal_opset(self, nodes: Sequence[TypedNode]) -> int | None:
         """Return the lowest higher opset at which all these nodes are legal as they are."""
-        newest = getattr(self.target, "max_opset", None) or onnx.defs.onnx_opset_version()
-        for opset in range(self.opset + 1, newest + 1) if nodes else ():
+        for opset in range(self.opset + 1, self.target.newest_opset + 1) if nodes else ():
             moved = [node if node.domain else node._replace(opset=opset) for node in nodes]
             if any(opset_changes.fault(node, SOURCE_OPSET) for node in moved):
                 continue
@@ -71,7 +69,7 @@ class Judge:
                 continue
             if all(self.verdict(node).legal for node in moved):
                 return opset
-            if hasattr(self.target, "run"):
+            if self.target.is_slow_to_ask:
                 break
         return None
 

@@ -1,15 +1,15 @@
 """What a target is asked, and what it answers."""
 
 import dataclasses
-from typing import ClassVar, Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
-from dispatch.graph.typed_nodes import TensorAttribute, TypedNode, Unpackable, short
+from dispatch.graph.typed_nodes import TensorAttribute, TypedNode, short
 
 __all__ = ["LEGAL", "Target", "TensorAttribute", "TypedNode", "Verdict", "short"]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Verdict(Unpackable):
+class Verdict:
     """A target's answer about one node.
 
     Attributes:
@@ -18,8 +18,6 @@ class Verdict(Unpackable):
         wrong: Whether the node loads but computes a wrong value, which also makes it not legal.
         cost: How many times as long it takes as an Add on its largest tensor. Without one, 1.
     """
-
-    _fields: ClassVar = ("legal", "reason")
 
     legal: bool | None
     reason: str = ""
@@ -47,9 +45,8 @@ LEGAL = Verdict(True)
 class Target(Protocol):
     """Judges nodes that the ONNX specification already allows. Answers must not vary.
 
-    A target may also have these attributes: `max_opset` and `max_ir_version`, the newest that it
-    loads; `run`, which verification calls as `RuntimeTarget` does; and `loads_as_onnxruntime`,
-    False if the rewrites that ONNX Runtime makes at load need not be stepped round.
+    It may also have `max_opset`, `max_ir_version`, and a `run` like a `RuntimeTarget`'s. For passes
+    of your own, or more, subclass `BaseTarget`.
     """
 
     def judge(self, node: TypedNode) -> Verdict:

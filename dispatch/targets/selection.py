@@ -1,48 +1,59 @@
-"""From the `target=` option to a target."""
+"""From the `target=` option to a target.
+
+A runtime is a folder of this package. Its module `names` has `NAMES`, which maps each name to a
+function that takes the rest of the option: `"==1.20"` for `"onnxruntime==1.20"`.
+"""
 
 import functools
+import importlib
 import os
+import pathlib
+import re
+from collections.abc import Callable
 
 from dispatch import files
 from dispatch.targets import target_files
+from dispatch.targets.base import BaseTarget, SmallTarget
 from dispatch.targets.onnxruntime.kernels import KernelTarget
-from dispatch.targets.openvino import inference
-from dispatch.targets.probing.runtime_target import RuntimeTarget
 from dispatch.targets.probing.verdicts import RecordedTarget
 from dispatch.targets.protocol import Target
-from dispatch.targets.specification import DefaultTarget, SpecificationTarget
 
 TargetLike = Target | files.PathLike
 
-_BY_NAME: dict[str, Target] = {
-    "spec": SpecificationTarget(),
-    "onnx": DefaultTarget(),
-}
 
-
-def select(target: TargetLike) -> Target:
+def select(target: TargetLike) -> BaseTarget:
     """Take the name of a target, a target file or a target."""
     if isinstance(target, type):
         raise ValueError(f"the target is the class {target.__name__}: pass {target.__name__}()")
     if isinstance(target, Target):
-        return target
+        return target if isinstance(target, BaseTarget) else SmallTarget(target)
     text = os.fspath(target)
-    name, _, provider = text.partition(":")
-    if text in _BY_NAME:
-        return _BY_NAME[text]
-    if text == "openvino":
-        return _openvino()
-    if name == "onnxruntime":
-        return KernelTarget.from_onnxruntime(*filter(None, [provider]))
+    name = re.split("[:=]", text)[0]
+    if name in (known := names()):
+        return known[name](text.removeprefix(name))
     if not os.path.isfile(text):
         raise ValueError(
-            f"unknown target {text!r}: use spec, onnx, onnxruntime, onnxruntime:PROVIDER, "
-            "openvino, or the path of a target file"
+            f"unknown target {text!r}: use {', '.join(known)}, or the path of a target file"
         )
     return (RecordedTarget if target_files.holds_verdicts(text) else KernelTarget).load(text)
 
 
 @functools.cache
-def _openvino() -> RuntimeTarget:
-    inference.check_installed()
-    return RuntimeTarget("OpenVINO", inference.run)
+def names() -> dict[str, Callable[[str], BaseTarget]]:
+    """Find the built-in targets."""
+    found = {"spec": plain(BaseTarget)}
+    for file in sorted(pathlib.Path(__file__).parent.glob("*/names.py")):
+        found |= importlib.import_module(f"{__package__}.{file.parent.name}.names").NAMES
+    return found
+
+
+def plain(make: Callable[[], BaseTarget]) -> Callable[[str], BaseTarget]:
+    """Make the entry of `NAMES` for a target that has no release or provider to choose."""
+
+    @functools.cache
+    def build(rest: str) -> BaseTarget:
+        if rest:
+            raise ValueError(f"unknown target: nothing may follow its name, but {rest!r} does")
+        return make()
+
+    return build

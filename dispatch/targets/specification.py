@@ -1,9 +1,7 @@
-"""The ONNX specification as a target."""
+"""What the ONNX specification allows. Every target is held to it first."""
 
 from dispatch.graph.schemas import Schema, schema_of
-from dispatch.targets.onnxruntime import cpu_quirks
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict, short
-from dispatch.targets.quirks import Effect, Quirks
 
 _NO_END = 1000
 # The opsets that have an attribute's value. The specification states them only in prose.
@@ -74,30 +72,3 @@ def _attribute_fault(schema: Schema, node: TypedNode) -> str | None:
     if node.op_type == "Mod" and not attributes.get("fmod") and "int" not in str(node.inputs[0]):
         return "Mod takes floats only with fmod=1 before opset 28" if node.opset < 28 else None
     return None
-
-
-class SpecificationTarget:
-    """The target `"spec"`: whatever the specification allows, and nothing else."""
-
-    loads_as_onnxruntime = False
-
-    def judge(self, node: TypedNode) -> Verdict:
-        """Add nothing to the specification."""
-        return judge(node)
-
-
-class DefaultTarget:
-    """The target `"onnx"`: the specification, less what ONNX Runtime gets silently wrong.
-
-    A node that a runtime cannot run fails loudly there, and another runtime may well have it.
-    """
-
-    def __init__(self) -> None:
-        quirks = cpu_quirks.QUIRKS
-        self._quirks = Quirks(
-            quirk for quirk in quirks if quirk.effect in (Effect.WRONG, Effect.SLOW)
-        )
-
-    def judge(self, node: TypedNode) -> Verdict:
-        """Apply the quirks, and then the specification."""
-        return self._quirks.verdict(node) or judge(node)

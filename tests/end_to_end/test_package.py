@@ -11,8 +11,8 @@ PIP = [sys.executable, "-m", "pip", "-q"]
 
 
 def test_the_public_names():
-    expected = """Candidate Cast Decomposition Diagnostic DispatchError Dispatcher KernelTarget
-    Level Location Match MatchKind Pattern Registry Report Rule
+    expected = """BaseTarget Candidate Cast Decomposition Diagnostic DispatchError Dispatcher
+    KernelTarget Level Location Match MatchKind Pattern Registry Report Rule Runner
     RuntimeTarget Score Target TypedNode Verdict apply check export"""
     assert dispatch.__all__ == expected.split()
     assert all(getattr(dispatch, name).__name__ == name for name in dispatch.__all__)

@@ -13,6 +13,7 @@ from onnx_ir.passes import common
 
 import dispatch
 from dispatch.graph import evaluation, reading
+from dispatch.graph.editing import Editor
 from dispatch.passes.rewrites import optimiser
 from dispatch.passes.rewrites.rewrite import REWRITES
 from dispatch.targets.onnxruntime import load_time
@@ -354,11 +355,11 @@ NORMALISED = """<float p={3}, float e={1}, int64[1] i={-1}, float[4] w={1,2,3,4}
 def test_the_runtimes_own_rewrites_are_stepped_round(text):
     model, elements = parse(text), [1, -2, 0.0, 4, 8, -0.0, 2.0**127, 3, -1, 2, 5, 1]
     common.ShapeInferencePass()(model)
-    load_time.step_round(model)
+    load_time.work_around(Editor(model))
     expected = run(parse(text), 3, elements=elements)
     assert bits(run(model, 3, LEVELS.ORT_ENABLE_ALL, elements)) == bits(expected)
     once = operators(model)
-    load_time.step_round(model)
+    load_time.work_around(Editor(model))
     assert operators(model) == once
 
 

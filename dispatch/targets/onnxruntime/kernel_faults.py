@@ -1,9 +1,9 @@
-"""Steps round what ONNX Runtime's fused kernels get wrong on some values only."""
+"""Works around what ONNX Runtime's fused kernels get wrong on some values only."""
 
 import numpy as np
 import onnx_ir as ir
 
-from dispatch.graph.editing import Editor, IsLegal
+from dispatch.graph.editing import Editor
 from dispatch.graph.reading import made_by, optional, sizes_of
 
 # A key in a value's `meta`. The mask no longer holds its dtype's lowest number.
@@ -11,13 +11,10 @@ _RAISED = "dispatch.raised_mask"
 _MASK_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
-def step_round(model: ir.Model, is_legal: IsLegal) -> None:
-    """Change the model in place. A second call changes nothing."""
+def work_around(editor: Editor) -> None:
+    """Change the model in place."""
     kernels = ("Attention", "LayerNormalization")
-    nodes = [node for node in model.graph.all_nodes() if node.op_type in kernels]
-    if not nodes:
-        return
-    editor = Editor(model, is_legal)
+    nodes = [node for node in editor.model.graph.all_nodes() if node.op_type in kernels]
     raised: dict[tuple[ir.Graph | None, ir.Value], ir.Value] = {}
     for node in nodes:
         if node.domain:

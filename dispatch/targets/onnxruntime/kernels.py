@@ -9,14 +9,24 @@ from typing import Any, NamedTuple
 from dispatch import files
 from dispatch.diagnostics.rules import checked
 from dispatch.files import field
+from dispatch.graph.passes import Pass
 from dispatch.graph.schemas import Schema, schema_of
 from dispatch.targets import target_files
-from dispatch.targets.onnxruntime import cpu_quirks, function_bodies, installed_build, sessions
+from dispatch.targets.base import BaseTarget
+from dispatch.targets.judge import Judge
+from dispatch.targets.onnxruntime import (
+    cpu_quirks,
+    function_bodies,
+    installed_build,
+    sessions,
+    workarounds,
+)
 from dispatch.targets.onnxruntime.runtime_schemas import RuntimeSchemas
 from dispatch.targets.onnxruntime.sessions import CPU
 from dispatch.targets.probing.runtime_target import RuntimeTarget
 from dispatch.targets.protocol import LEGAL, Target, TypedNode, Verdict
 from dispatch.targets.quirks import Quirks
+from dispatch.targets.runner import Runner
 
 _OPEN_ENDED = 2**31 - 1
 _FLOAT16, _FLOAT = "tensor(float16)", "tensor(float)"
@@ -46,7 +56,7 @@ class Kernel(NamedTuple):
         return all(actual[key] in allowed for key, allowed in self.types.items() if key in actual)
 
 
-class KernelTarget:
+class KernelTarget(BaseTarget):
     """What one execution provider runs, with the CPU provider as its fallback."""
 
     def __init__(
@@ -62,6 +72,7 @@ class KernelTarget:
         """Use `from_onnxruntime` or `load`. With no `kernels`, only `fallback` can judge."""
         self.provider, self.runtime_version, self.max_opset = provider, runtime_version, max_opset
         self.max_ir_version, self.schemas = max_ir_version, schemas or RuntimeSchemas()
+        self.name = f"ONNX Runtime {'.'.join(runtime_version.split('.')[:2])}"
         self._fallback = fallback
         self.kernels = None if kernels is None else sorted(kernels, key=repr)
         self._by_operator = collections.defaultdict(list)
@@ -149,8 +160,26 @@ class KernelTarget:
             return listed
         return quirk
 
+    def defines(self, node: TypedNode) -> bool:
+        """Say whether the node is one of the runtime's own operators."""
+        return self.schemas.of(node) is not None
+
+    def passes(self, judge: Judge) -> list[Pass]:
+        """Return the workarounds for this provider."""
+        return workarounds.passes(judge, self.provider)
+
+    def runner(self) -> Runner | None:
+        """Use the installed runtime. Another release or provider is only a stand-in."""
+        if not sessions.is_installed():
+            return None
+        installed = KernelTarget.from_onnxruntime()
+        providers = installed_build.description()["providers"]
+        if installed.name != self.name or self.provider not in providers:
+            return Runner(installed.name, sessions.open_file, is_stand_in=True)
+        return Runner(self.name, functools.partial(sessions.open_file, provider=self.provider))
+
     def _look_up(self, node: TypedNode) -> Verdict:
-        if not node.domain and node.opset > self.max_opset:
+        if not node.domain and node.opset > self.newest_opset:
             return Verdict(False, f"ONNX Runtime loads no opset above {self.max_opset}")
         schema = schema_of(node.domain, node.op_type, node.opset) or self.schemas.of(node)
         if schema is None and node.domain in self.schemas.domains:

@@ -1,4 +1,4 @@
-"""Steps round the rewrites that ONNX Runtime makes when it loads a model, and gets wrong.
+"""Works around the rewrites that ONNX Runtime makes when it loads a model, and gets wrong.
 
 Each node here is right when it runs alone, so no verdict on one node can catch these.
 """
@@ -8,31 +8,18 @@ import string
 import numpy as np
 import onnx_ir as ir
 
-from dispatch.graph import pruning, reading, sizes
-from dispatch.graph.editing import Editor, IsLegal
-from dispatch.targets.onnxruntime import half_rounding, zero_signs
+from dispatch.graph import reading
+from dispatch.graph.editing import Editor
+from dispatch.targets.onnxruntime import zero_signs
 from dispatch.targets.onnxruntime.bad_fusions import BAD_FUSIONS, number
-from dispatch.targets.onnxruntime.sessions import CPU
 
 _MAX_DISTANCE = 8
 _FIRST_WITH_EINSUM = 12
 
 
-def step_round(
-    model: ir.Model, is_legal: IsLegal | None = None, provider: str | None = None
-) -> None:
-    """Change the model in place. A second call changes nothing.
-
-    Args:
-        is_legal: Says whether the target runs a node.
-        provider: The execution provider, if the target names one.
-    """
-    editor = Editor(model, is_legal)
-    for node in reading.all_nodes(model.graph):
-        if not node.domain and any(value.type is None for value in node.outputs):
-            sizes.infer(editor, node)
-    if provider in (CPU, None):
-        half_rounding.keep(editor, in_layers=provider == CPU)
+def work_around(editor: Editor) -> None:
+    """Change the model in place."""
+    model = editor.model
     show_signs = set(zero_signs.nodes_whose_sign_shows(model.graph))
     for node in list(reading.all_nodes(model.graph)):
         if node.domain or node.graph is None:
@@ -40,33 +27,32 @@ def step_round(
         for must_part in BAD_FUSIONS.get(node.op_type, ()):
             for position, value in enumerate(node.inputs):
                 if reading.made_by(value) is not None and must_part(node, position):
-                    _screen(editor, node, position)
+                    _insert_barrier(editor, node, position)
         if node.op_type == "MatMul":
             _multiply_by_column(editor, node)
         elif node.op_type in ("Add", "Sub", "Mul", "Div"):
             _keep_nearly_neutral(editor, node, node in show_signs)
         elif node.op_type == "Where" and node in show_signs:
             zero_signs.select_exactly(editor, node)
-    pruning.prune(model)
 
 
-def _screen(editor: Editor, node: ir.Node, position: int) -> None:
+def _insert_barrier(editor: Editor, node: ir.Node, position: int) -> None:
     """Hide an operand's producer behind a node that changes nothing, and that the runtime keeps."""
     value = reading.operand(node, position)
     if node.op_type == "Reshape":
-        screen = editor.draft(node, "Concat", [value], {"axis": 0}, [value])
+        barrier = editor.draft(node, "Concat", [value], {"axis": 0}, [value])
     elif (shape := reading.sizes_of(value)) is None:
-        screen = editor.draft(node, "Max", [value, value], {}, [value])
+        barrier = editor.draft(node, "Max", [value, value], {}, [value])
     elif copy := _opaque_copy(editor, node, value, len(shape)):
-        screen = copy
+        barrier = copy
     else:
         # Each 0 keeps a size. A Reshape copies no element, so it takes no time.
-        screen = editor.draft(
+        barrier = editor.draft(
             node, "Reshape", [value, editor.integers([0] * len(shape))], {}, [value]
         )
-    screen.meta[reading.KEEP] = True
-    if editor.insert(node, screen):
-        node.replace_input_with(position, screen.outputs[0])
+    barrier.meta[reading.KEEP] = True
+    if editor.insert(node, barrier):
+        node.replace_input_with(position, barrier.outputs[0])
 
 
 def _opaque_copy(editor: Editor, node: ir.Node, value: ir.Value, rank: int) -> ir.Node | None:

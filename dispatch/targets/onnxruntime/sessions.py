@@ -13,6 +13,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from dispatch.targets.runner import Run
+
 CPU = "CPUExecutionProvider"
 
 _FATAL_ONLY = 4
@@ -64,6 +66,11 @@ def load(model: bytes | str, provider: str = CPU, threads: int = 0, optimise: bo
     if provider not in session.get_providers():
         raise RuntimeError(f"ONNX Runtime could not start its {provider}")
     return session
+
+
+def open_file(path: str, provider: str = CPU) -> Run:
+    """Load a saved model as a user would, and return a function that runs it."""
+    return functools.partial(call, load(path, provider))
 
 
 def call(session: Any, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:

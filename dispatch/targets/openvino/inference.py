@@ -4,12 +4,14 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from dispatch.targets.runner import Run
 
 # Left alone, the CPU plugin computes float32 in bfloat16 or float16 on processors that have them.
 _SETTINGS = {"INFERENCE_PRECISION_HINT": "f32"}
@@ -30,8 +32,8 @@ def run(model: bytes, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
     return _load_again(model)(inputs)
 
 
-def load(model: bytes) -> Callable[[Mapping[str, NDArray[Any]]], list[NDArray[Any]]]:
-    """Compile a serialised model, and return a function that runs it."""
+def load(model: bytes | str) -> Run:
+    """Compile a serialised model or the one at a path, and return a function that runs it."""
     core = _core()
     compiled = core.compile_model(core.read_model(model), "CPU", _SETTINGS)
     return functools.partial(_call, compiled, compiled.create_infer_request())

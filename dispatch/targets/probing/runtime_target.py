@@ -14,22 +14,26 @@ from dispatch import files
 from dispatch.diagnostics.record import printable
 from dispatch.diagnostics.rules import checked
 from dispatch.graph import assumptions
+from dispatch.graph.passes import Pass
 from dispatch.processes.child import CallError, Child, DeathError
-from dispatch.targets import cache
+from dispatch.targets import cache, runner
+from dispatch.targets.base import BaseTarget
+from dispatch.targets.judge import Judge
 from dispatch.targets.onnxruntime import cpu_quirks
-from dispatch.targets.probing import graph_faults, probes, questions, running, verdicts
+from dispatch.targets.probing import graph_faults, probes, questions, verdicts, workarounds
 from dispatch.targets.probing.graph_faults import GraphFault
 from dispatch.targets.probing.trial import Trial, summarise
 from dispatch.targets.probing.values import Array
 from dispatch.targets.protocol import TypedNode, Verdict
 from dispatch.targets.quirks import Effect, Quirks
+from dispatch.targets.runner import Runner
 
 # The runtime's limits are sought with the first of these operators and opsets that it runs.
 _SIMPLEST = (("Add", 13), ("Relu", 13), ("Add", 11), ("Add", 18), ("Add", 20), ("Identity", 13))
 _WRONG_ON_ONNXRUNTIME = Quirks(quirk for quirk in cpu_quirks.QUIRKS if quirk.effect is Effect.WRONG)
 
 
-class RuntimeTarget:
+class RuntimeTarget(BaseTarget):
     """Decides each node by running it alone on a runtime, and comparing with a reference.
 
     Args:
@@ -40,6 +44,8 @@ class RuntimeTarget:
         version: Part of the cache's key, beside `run` itself and the installed packages. Give what
             those do not show, such as the version of a driver or of a device's firmware.
     """
+
+    is_slow_to_ask = True
 
     @checked
     def __init__(
@@ -54,8 +60,8 @@ class RuntimeTarget:
             raise ValueError("a runtime needs a name")
         if not 0 < timeout < math.inf:
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout}")
-        self.name, self._timeout = name, timeout
-        self._child = Child(functools.partial(running.run_to_arrays, run))
+        self.name, self._run, self._timeout = name, run, timeout
+        self._child = Child(functools.partial(runner.run_to_arrays, run))
         identity = cache.fingerprint(run)
         # Without an identity, nothing tells this runtime from another of the same name.
         self._cache_name = (
@@ -71,12 +77,12 @@ class RuntimeTarget:
         return f"RuntimeTarget({self.name!r})"
 
     @property
-    def max_opset(self) -> int | None:
+    def max_opset(self) -> int | None:  # type: ignore[override]
         """The newest opset that the runtime loads, if that could be found."""
         return self._table.max_opset
 
     @property
-    def max_ir_version(self) -> int | None:
+    def max_ir_version(self) -> int | None:  # type: ignore[override]
         """The newest IR version that the runtime loads, if that could be found."""
         return self._table.max_ir_version
 
@@ -95,10 +101,13 @@ class RuntimeTarget:
             self._remember(verdicts.to_record(fault.value, verdict))
         return self._table.has_fault(fault)
 
-    def run(self, model: bytes, inputs: Mapping[str, Array]) -> list[Array]:
-        """Run a whole model in the child process. Raises a RuntimeError if that fails."""
-        results: list[Array] = self._child.call(model, dict(inputs), seconds=None)
-        return results
+    def passes(self, judge: Judge) -> list[Pass]:
+        """Return the workarounds for faults that no single node shows."""
+        return workarounds.passes(self.name, self.has_fault)
+
+    def runner(self) -> Runner:
+        """Verify with the function that runs the probes."""
+        return Runner(self.name, functools.partial(runner.load_for, self._run))
 
     def to_json(self) -> str:
         """Render every verdict so far as versioned JSON."""

@@ -9,8 +9,11 @@ from dispatch import files
 from dispatch.diagnostics.rules import checked
 from dispatch.files import field
 from dispatch.graph import assumptions
+from dispatch.graph.passes import Pass
 from dispatch.targets import target_files
-from dispatch.targets.probing import questions
+from dispatch.targets.base import BaseTarget
+from dispatch.targets.judge import Judge
+from dispatch.targets.probing import questions, workarounds
 from dispatch.targets.probing.graph_faults import GraphFault
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict
 
@@ -19,7 +22,7 @@ AVOIDED = 1000.0
 NOT_FINITE = "NaN or infinity"
 
 
-class RecordedTarget:
+class RecordedTarget(BaseTarget):
     """Answers from a table of verdicts. A node that is not in it is unknown."""
 
     def __init__(
@@ -63,6 +66,10 @@ class RecordedTarget:
     def has_fault(self, fault: GraphFault) -> bool:
         """Say whether a fault that no single node shows was found."""
         return self.verdicts.get(fault.value, LEGAL).legal is False
+
+    def passes(self, judge: Judge) -> list[Pass]:
+        """Return the workarounds for the faults that were found."""
+        return workarounds.passes(self.name, self.has_fault)
 
     def judge(
         self, node: TypedNode, probe: Callable[[TypedNode, TypedNode], Verdict] | None = None

@@ -1,6 +1,6 @@
-"""Hides from a runtime what it would wrongly settle when it loads a model, as OpenVINO does.
+"""Hides values that a runtime would wrongly fold when it loads a model, as OpenVINO does.
 
-The screen is an Elu, which changes no number from 0 up, and which OpenVINO does not fold.
+The barrier is an Elu, which changes no number from 0 up, and which OpenVINO does not fold.
 """
 
 import math
@@ -10,21 +10,26 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from dispatch.graph.passes import Pass
 from dispatch.targets.probing.graph_faults import GraphFault
 
 _SIGNS = ("negative", "positive")
 
 
-def step_round(model: ir.Model, has_fault: Callable[[GraphFault], bool]) -> None:
-    """Change the model in place. The target is asked only about faults that the model can meet."""
+def passes(name: str, has_fault: Callable[[GraphFault], bool]) -> list[Pass]:
+    """Return the workarounds. The target is asked only about faults that the model can meet."""
+    return [Pass(f"the workarounds for {name}", lambda model: _work_around(model, has_fault))]
+
+
+def _work_around(model: ir.Model, has_fault: Callable[[GraphFault], bool]) -> None:
     for node in list(model.graph.all_nodes()):
         if node.domain:
             continue
         if node.op_type in ("RandomUniform", "RandomUniformLike"):
             if node.attributes.get_float("low", 0.0) >= 0 and has_fault(GraphFault.FOLDS_DRAWS):
-                _screen_draw(node)
+                _hide_draw(node)
         elif node.op_type == "Loop" and has_fault(GraphFault.FIXES_LOOP_SHAPES):
-            _screen_state(node)
+            _hide_state(node)
         elif node.op_type in ("IsNaN", "IsInf") and has_fault(GraphFault.SPOILS_TESTED_VALUES):
             _test_by_comparing(node)
 
@@ -54,21 +59,21 @@ def _test_by_comparing(test: ir.Node) -> None:
         test.replace_input_with(1, constant.outputs[0])
 
 
-def _screen_draw(node: ir.Node) -> None:
+def _hide_draw(node: ir.Node) -> None:
     (drawn,) = node.outputs
     if not drawn.is_graph_output() and all(user.op_type == "Elu" for user in drawn.consumers()):
         return
-    screen = ir.node("Elu", [None])
-    node.append(screen)
-    (result,) = screen.outputs
+    barrier = ir.node("Elu", [None])
+    node.append(barrier)
+    (result,) = barrier.outputs
     result.type, result.shape = drawn.type, drawn.shape
     result.name, drawn.name = drawn.name, None
     drawn.replace_all_uses_with(result, replace_graph_outputs=True)
-    screen.replace_input_with(0, drawn)
+    barrier.replace_input_with(0, drawn)
 
 
-def _screen_state(loop: ir.Node) -> None:
-    """Reshape each tensor that the loop carries to its own shape plus a screened 0."""
+def _hide_state(loop: ir.Node) -> None:
+    """Reshape each tensor that the loop carries to its own shape plus a hidden 0."""
 
     def emit(op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
         loop.prepend(node := ir.node(op_type, inputs, attributes))

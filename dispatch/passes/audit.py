@@ -1,11 +1,12 @@
-"""Holds the finished graph against the target: torch and the optimiser add nodes of their own."""
+"""Checks the finished graph against the target: torch and the optimiser add nodes of their own."""
 
 import onnx_ir as ir
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location
-from dispatch.graph import inference, opset_changes, typed_nodes
+from dispatch.graph import inference, opset_changes
 from dispatch.graph.builder import Draft
+from dispatch.graph.typed_nodes import traced_twin
 from dispatch.graph.values import Value, parse_type
 from dispatch.legalising import objections
 from dispatch.legalising.objections import Grade
@@ -29,7 +30,7 @@ def audit(model: ir.Model, options: Options) -> list[Diagnostic]:
             not node.domain and version != judge.opset and opset_changes.fault(typed, version)
         )
         is_taken = verdict.legal is not False and not is_changed
-        # A proof has told of the remarks on its own nodes, but not of those on a fused one.
+        # Lowering reported the target's remarks on the nodes that it wrote. A fused node is newer.
         if is_taken and not (verdict.legal and verdict.reason and FUSED in node.meta):
             continue
         origin = node.meta.get("node")
@@ -90,13 +91,6 @@ def _legalise(node: ir.Node, version: int, options: Options) -> Grade | None:
     old, new = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     ir.convenience.replace_nodes_and_values(node.graph, node, [node], nodes, old, new)
     return grade
-
-
-def traced_twin(value: ir.Value) -> Value:
-    """Stand in for a value of the model with one that has Python's arithmetic, as patterns need."""
-    twin = Value(type=value.type, shape=value.shape)
-    twin.array = typed_nodes.small_array(value)
-    return twin
 
 
 def _is_constant(value: ir.Value) -> bool:

@@ -1,0 +1,36 @@
+"""The targets that stand for ONNX Runtime."""
+
+from collections.abc import Sequence
+
+from dispatch.graph.passes import Pass
+from dispatch.targets.base import BaseTarget
+from dispatch.targets.judge import Judge
+from dispatch.targets.onnxruntime import cpu_quirks, workarounds
+from dispatch.targets.onnxruntime.kernels import KernelTarget
+from dispatch.targets.protocol import TypedNode, Verdict
+from dispatch.targets.quirks import Effect, Quirks
+from dispatch.targets.selection import plain
+
+_WRONG = Quirks(quirk for quirk in cpu_quirks.QUIRKS if quirk.effect is Effect.WRONG)
+
+
+class PortableTarget(BaseTarget):
+    """The target `"onnx"`: the specification, less what ONNX Runtime gets silently wrong.
+
+    A node that a runtime cannot run fails loudly there, and another runtime may well have it.
+    """
+
+    def judge(self, node: TypedNode) -> Verdict:
+        """Refuse the nodes that give wrong values."""
+        return _WRONG.verdict(node) or super().judge(node)
+
+    def passes(self, judge: Judge) -> Sequence[Pass]:
+        """Return the workarounds that suit any provider."""
+        return workarounds.passes(judge, provider=None)
+
+
+def _onnxruntime(rest: str) -> KernelTarget:
+    return KernelTarget.from_onnxruntime(*filter(None, [rest.removeprefix(":")]))
+
+
+NAMES = {"onnx": plain(PortableTarget), "onnxruntime": _onnxruntime}
