@@ -22,7 +22,7 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 docs: $(VENV)/installed
-	$(BIN)/python docs/generate.py > docs/codes.md
+	$(BIN)/mkdocs build
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -8,6 +8,7 @@ import pytest
 
 import dispatch
 from dispatch.cli.main import main
+from dispatch.diagnostics.rules import CATALOGUE
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,6 +16,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def downloading_examples(page):
+    """Blocks marked `py` are slow, or include a file of examples/, which has a test of its own."""
+    return [block for block in blocks(page, "py") if not block.startswith("--8<--")]
 
 
 @pytest.fixture
@@ -34,15 +40,13 @@ def test_python_examples_run(page, workspace):
     exec(compile(source, str(page), "exec"), {"__name__": "example"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("body", "last"),
-    [("x.double() * steps", "Mul"), ("x.max(0)[0] - steps", "Sub"), ("(x * 2).add_(steps)", "Add")],
+    "page", [page for page in PAGES if downloading_examples(page)], ids=lambda page: page.name
 )
-def test_the_exporters_loop_takes_other_models(body, last):
-    (source,) = blocks(ROOT / "docs/exporters.md", "python")
-    names = {}
-    exec(source.rpartition("assert")[0].replace("x * steps", body), names)
-    assert last in [node.op_type for node in names["graph"]]
+def test_examples_that_download_a_model_run(page, workspace):
+    exec(compile("\n".join(downloading_examples(page)), str(page), "exec"), {"__name__": "example"})
+    assert list(workspace.rglob("*.onnx"))
 
 
 def test_commands_run(workspace):
@@ -58,17 +62,11 @@ def test_the_diagnostic_in_the_readme_is_real(workspace, capsys):
     assert capsys.readouterr().out.replace(f"{workspace}/", "") == shown
 
 
-def test_the_page_of_codes_is_current():
-    output = subprocess.check_output([sys.executable, ROOT / "docs/generate.py"], text=True)
-    assert output == (ROOT / "docs/codes.md").read_text(), "run `make docs`"
-
-
-def test_the_reference_has_every_public_name():
-    text = (ROOT / "docs/api.md").read_text()
-    assert [name for name in dispatch.__all__ if f"`{name}" not in text] == []
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.slow
+def test_the_site_has_every_public_name_and_code(tmp_path):
+    """The build is strict, so it also fails on a link or an anchor that leads nowhere."""
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True)
+    reference, codes = ((tmp_path / name).read_text() for name in ("api.html", "codes.html"))
+    assert [name for name in dispatch.__all__ if f'id="dispatch.{name}"' not in reference] == []
+    assert [code for code in CATALOGUE if f'id="{code.lower()}"' not in codes] == []
