@@ -10,7 +10,7 @@ from torch.export.graph_signature import OutputKind
 
 import dispatch
 
-OPSET, IR_VERSION = 20, 9
+TARGET, OPSET, IR_VERSION = "onnxruntime", 20, 9
 
 
 def export(model, args, path, dynamic_shapes=None):
@@ -38,7 +38,7 @@ def export(model, args, path, dynamic_shapes=None):
             values[node] = args[0][args[1]]
         elif node.users:  # An assertion has no result that another node reads.
             match = dispatcher.dispatch(node)
-            values[node] = dispatch.apply(match, graph, args, kwargs, target="onnxruntime")
+            values[node] = dispatch.apply(match, graph, args, kwargs, node=node, target=TARGET)
 
     ir.save(NameFixPass()(ir.Model(graph, ir_version=IR_VERSION)).model, path)
 

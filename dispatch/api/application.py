@@ -18,7 +18,8 @@ from dispatch.graph.builder import with_subgraphs
 from dispatch.legalising.pattern import Pattern
 from dispatch.lowering import findings, results
 from dispatch.lowering.bound_calls import BoundCall
-from dispatch.matching.arguments import SYMBOL, TENSOR, Argument, leaves
+from dispatch.matching.arguments import SYMBOL, TENSOR, Argument, example_of, examples_of, leaves
+from dispatch.matching.calls import Call
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.match import Match
 from dispatch.options import Options, Repair
@@ -32,6 +33,7 @@ def apply(
     args: tuple[Any, ...] | list[Any],
     kwargs: dict[str, Any] | None = None,
     *,
+    node: torch.fx.Node | None = None,
     target: TargetLike = "onnx",
     repair: Repair = "safe",
     patterns: Sequence[Pattern] = (),
@@ -43,6 +45,9 @@ def apply(
     Args:
         args: The arguments that were matched, with an `ir.Value` of known type and rank in the
             place of each tensor and symbolic number. So for `kwargs`.
+        node: The FX node that was dispatched. It gives the results' shapes, and the findings'
+            source line. Without it, the shapes are inferred from `args`, which cannot show how a
+            symbolic number relates to a dynamic size.
 
     Raises:
         DispatchError: If no translation holds on the target. The graph is then unchanged.
@@ -58,22 +63,38 @@ def apply(
     with pipeline.LOCK:
         with fakes.mode, fakes.environment.ignore_fresh_unbacked_symbols():
             examples = [fakes.of(*pair) for pair in zip(call.arguments, operands, strict=True)]
-            positional, named = operator.split(examples, call.keywords)
-            expected = operator.overload(*positional, **named)
+            if node is None:
+                expected = _infer(call, examples)
+            else:
+                examples = examples_of(operator.arrange(node.args, node.kwargs))
+                expected = example_of(node)
         bound = BoundCall(operator, call.keywords, examples, operands, expected)
         translation = prover.prove(match, bound, nodes)
-    found = Report(findings.explain(prover, match, translation, LazyLocation()))
+    place = LazyLocation.of(node) if node else LazyLocation()
+    found = Report(findings.explain(prover, match, translation, place))
     report.log(found.diagnostics)
     if not found.ok:
         prover.legaliser.discard(nodes)
         raise DispatchError(found.diagnostics)
     graph.extend(nodes)
-    for node in with_subgraphs(nodes):
-        graph.opset_imports.setdefault(node.domain, node.version or registry.opset)
+    for added in with_subgraphs(nodes):
+        graph.opset_imports.setdefault(added.domain, added.version or registry.opset)
     names = {str(size): name for name, size in fakes.sizes.items()}
-    for value in results.listed(translation.results):
+    for value in results.listed(translation.results) if node is None else ():
         value.shape = ir.Shape([d if type(d) is int else names.get(d.value) for d in value.shape])
     return translation.results
+
+
+def _infer(call: Call, examples: list[Any]) -> Any:
+    """Return the call's fake result."""
+    positional, named = call.operator.split(examples, call.keywords)
+    try:
+        return call.operator.overload(*positional, **named)
+    except internals.DataDependentError as error:
+        raise ValueError(
+            f"the shape of {call.operator.name} does not follow from its dynamic sizes; "
+            "pass the FX node as `node=`"
+        ) from error
 
 
 class _Fakes:

@@ -1,10 +1,12 @@
 import runpy
 
 import onnx
+import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
 
+import dispatch
 from tests.helpers import ROOT
 
 EXAMPLE = str(ROOT / "examples/own_exporter.py")
@@ -42,3 +44,12 @@ def test_the_file_gives_eagers_answers_at_other_sizes(model, tmp_path):
 def test_a_model_that_changes_a_buffer_is_refused(tmp_path):
     with pytest.raises(ValueError, match="changes a buffer"):
         export(torch.nn.BatchNorm1d(2), (torch.randn(3, 2),), tmp_path / "model.onnx")
+
+
+def test_apply_asks_for_the_node_where_values_do_not_decide_the_results():
+    x = ir.val("x", ir.DataType.FLOAT, ["n", 3])
+    dispatcher = dispatch.Dispatcher(dispatch.Registry.from_torchlib())
+    match = dispatcher.resolve("aten::split.Tensor", torch.ones(4, 3), 2)
+    graph = ir.Graph([x], [], nodes=[], opset_imports={"": 20})
+    with pytest.raises(ValueError, match="node="):
+        dispatch.apply(match, graph, [x, 2])

@@ -1,1 +1,1 @@
-"""Special functions. docs/special-functions.md gives their methods and errors."""
+"""Special functions. docs/operators.md gives their methods and errors."""
