@@ -1,91 +1,127 @@
-"""The options that decide how a model is translated, checked and put together."""
+"""The options of `export` and `check`, declared once."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Self
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal, SupportsIndex
 
 import onnx
+from torch.onnx import OperatorExportTypes, TrainingMode
 
 from dispatch.builtin.registry import Registry
+from dispatch.diagnostics.rules import Rule, checked
 from dispatch.legalising.legaliser import Legaliser
 from dispatch.legalising.objections import Grade
 from dispatch.legalising.pattern import Pattern
-from dispatch.lowering.prover import Prover
 from dispatch.matching.dispatcher import SilentDispatcher
-from dispatch.matching.registry import DEFAULT_OPSET, Snapshot
+from dispatch.matching.registry import DEFAULT_OPSET
 from dispatch.targets import selection
 from dispatch.targets.judge import Judge
 from dispatch.targets.selection import TargetLike
 
 Repair = Literal["safe", "lossy", "off"]
 TranslationTable = Mapping[Any, Callable[..., Any] | Sequence[Callable[..., Any]]]
+# torch reads its switches by their truth, and older scripts pass None or 1.
+Flag = int | None
 
 _GRADES = {"off": Grade.NATIVE, "safe": Grade.SAFE, "lossy": Grade.LOSSY}
 
 
+@checked
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """What `export`, `check` and the command line have in common.
+    """The keywords of `export` and `check`. Those not described here are `torch.onnx.export`'s.
 
     Attributes:
-        judge: The target, at the model's opset.
-        allowed: The gravest repair that may be made.
-
-    The others are `export`'s keywords of the same names.
+        target: The runtime to export for: a name, the path of a target file, or a `Target`.
+        registry: The overloads; by default `Registry.from_torchlib()`.
+        opset_version: By default the registry's, or the target's newest if that is lower.
+        repair: "safe" allows casts that keep the answer, "lossy" any, and "off" none.
+        verify: Run the file and compare it with eager; with "nodes", each node as well.
+        verify_inputs: Further `args` to verify with. Giving any turns `verify` on.
+        guard_sizes: Make a run stop where the file could differ from eager.
+        expose_state: Make inputs and outputs of the buffers and inputs that `forward` changes.
+        assume_finite: Your word that no NaN or infinity arrives, so that their guards can go.
+        contrib: Allow the runtime's own operators.
+        warnings_as_errors: Refuse the model if there is a warning.
+        rules: Rules of your own, whose finders see each node.
+        patterns: Patterns of your own, for nodes that the target does not take.
+        custom_translation_table: A function, or a list of overloads, for each operator.
+        do_constant_folding: If False, each weight keeps its name and its values.
     """
 
-    opset: int
-    dispatcher: SilentDispatcher
-    judge: Judge
-    allowed: Grade
-    patterns: Sequence[Pattern] = ()
-    optimize: bool = True
+    target: TargetLike = "onnx"
+    registry: Registry | None = None
+    opset_version: SupportsIndex | None = None
+    repair: Repair = "safe"
+    verify: bool | Literal["nodes"] = False
+    verify_inputs: Sequence[Any] = ()
     guard_sizes: bool = False
     expose_state: bool = False
     assume_finite: bool = False
     contrib: bool = False
+    warnings_as_errors: bool = False
+    rules: Sequence[Rule] = ()
+    patterns: Sequence[Pattern] = ()
+    kwargs: Mapping[str, Any] | None = None
+    input_names: Sequence[str] | None = None
+    output_names: Sequence[str] | None = None
+    dynamic_shapes: Any = None
+    dynamic_axes: Mapping[str, Any] | None = None
+    custom_translation_table: TranslationTable | None = None
+    optimize: Flag = True
+    export_params: Flag = True
+    keep_initializers_as_inputs: Flag = False
+    do_constant_folding: Flag = True
+    custom_opsets: Mapping[str, int] | None = None
+    dynamo: Flag = True
+    training: TrainingMode | Flag = TrainingMode.EVAL
+    operator_export_type: OperatorExportTypes | None = OperatorExportTypes.ONNX
+    export_modules_as_functions: Flag | Collection[Any] = False
 
-    @classmethod
-    def of(
-        cls,
-        target: TargetLike = "onnx",
-        registry: Registry | None = None,
-        opset: int | None = None,
-        repair: Repair = "safe",
-        table: TranslationTable | None = None,
-        **others: Any,
-    ) -> Self:
-        """Check the options. The caller's registry is copied, so later changes do not count."""
-        chosen, newest = selection.select(target), onnx.defs.onnx_opset_version()
-        newest = min(newest, getattr(chosen, "max_opset", None) or newest)
-        if opset is None:
-            opset = min(DEFAULT_OPSET if registry is None else registry.opset, newest)
+    @functools.cached_property
+    def judge(self) -> Judge:
+        """The target, at the model's opset."""
+        target, newest = selection.select(self.target), onnx.defs.onnx_opset_version()
+        newest = min(newest, target.max_opset or newest)
+        opset = min(DEFAULT_OPSET if self.registry is None else self.registry.opset, newest)
+        if self.opset_version is not None:
+            opset = operator.index(self.opset_version)
         if not 1 <= opset <= newest:
             raise ValueError(f"the opset must be from 1 to {newest} for this target, not {opset}")
-        if registry is None and not table:
-            dispatcher = _builtin_dispatcher(opset)
-        else:
-            registry = (registry or Registry.from_torchlib()).copy(opset)
-            for operator, functions in (table or {}).items():
-                # Of two that fit equally well, the newer wins, and a list's first is meant to.
-                for function in [functions] if callable(functions) else reversed(functions):
-                    registry.register(operator, function)
-            dispatcher = SilentDispatcher(registry)
-        return cls(opset, dispatcher, Judge(chosen, opset), _GRADES[repair], **others)
+        return Judge(target, opset)
+
+    @functools.cached_property
+    def dispatcher(self) -> SilentDispatcher:
+        """The dispatcher over a copy of the caller's registry, so later changes do not count."""
+        if self.registry is None and not self.custom_translation_table:
+            return _builtin_dispatcher(self.opset)
+        registry = (self.registry or Registry.from_torchlib()).copy(self.opset)
+        for name, functions in (self.custom_translation_table or {}).items():
+            # Of two that fit equally well, the newer wins, and a list's first is meant to.
+            for function in [functions] if callable(functions) else reversed(functions):
+                registry.register(name, function)
+        return SilentDispatcher(registry)
 
     @property
-    def snapshot(self) -> Snapshot:
-        """The overloads in use."""
-        return self.dispatcher.registry.snapshot
+    def opset(self) -> int:
+        """The model's opset."""
+        return self.judge.opset
+
+    @property
+    def allowed(self) -> Grade:
+        """The gravest repair that may be made."""
+        return _GRADES[self.repair]
+
+    @property
+    def weights_are_inputs(self) -> bool:
+        """Whether the file lists its weights as inputs, as it must if it does not store them."""
+        return bool(self.keep_initializers_as_inputs or not self.export_params)
 
     def legaliser(self) -> Legaliser:
         """Return a legaliser for one graph."""
         return Legaliser(self.judge, self.allowed, self.patterns)
-
-    def prover(self) -> Prover:
-        """Return a prover for one graph."""
-        return Prover(self.dispatcher, self.legaliser())
 
 
 @functools.lru_cache(maxsize=4)

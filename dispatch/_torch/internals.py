@@ -1,4 +1,4 @@
-"""The one door to torch's private and experimental names.
+"""torch's private and experimental names.
 
 Each is an attribute of this module, looked up when it is used. So a torch release that moves one
 breaks only what needs it, and with one clear error.
@@ -10,7 +10,6 @@ import operator
 import pkgutil
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
-from unittest import mock
 
 import sympy
 import torch
@@ -33,6 +32,8 @@ _PATHS = {
     "pack_sequence": "torch:_pack_padded_sequence",
     "pad_sequence": "torch:_pad_packed_sequence",
     "pytree": "torch.utils:_pytree",
+    "has_kernel": "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "scoped_library": "torch.library:_scoped_library",
     # Tracing with fake tensors.
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
     "FakeTensorMode": "torch._subclasses.fake_tensor:FakeTensorMode",
@@ -53,13 +54,16 @@ _PATHS = {
     "Mod": "torch.utils._sympy.functions:Mod",
     "PythonMod": "torch.utils._sympy.functions:PythonMod",
     "ShapeEnv": f"{_SYMBOLIC}:ShapeEnv",
+    "ConstantSource": "torch._dynamo.source:ConstantSource",
     "assume": "torch:_check",
+    "learn_condition": f"{_SYMBOLIC}:ShapeEnv._maybe_guard_rel",
     "shape_settings": "torch.fx.experimental._config:patch",
     "statically_known_true": f"{_SYMBOLIC}:statically_known_true",
     "sym_eq": f"{_SYMBOLIC}:sym_eq",
     # The ONNX exporter.
     "capture_strategies": f"{_EXPORTER}._capture_strategies:CAPTURE_STRATEGIES",
     "decomposition_table": f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table",
+    "export_patches": "torch.export._patches:",
     "functions": f"{_EXPORTER}._torchlib._torchlib_registry:get_torchlib_ops",
     "remove_assertions": f"{_EXPORTER}._fx_passes:remove_assertion_nodes",
     "rename_axes": f"{_EXPORTER}._ir_passes:rename_axis",
@@ -91,8 +95,6 @@ if TYPE_CHECKING:
     statically_known_true: Any
     sym_eq: Any
 
-_INSTALL_TESTED = f"install a tested release of torch: {' or '.join(TESTED_TORCH)}"
-
 _module = functools.cache(pkgutil.resolve_name)
 
 # An FX node's (args, kwargs), without the cost of its two properties.
@@ -106,11 +108,16 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module, _, attribute = _PATHS[name].partition(":")
     try:
-        return getattr(_module(module), attribute)
+        return operator.attrgetter(attribute)(_module(module)) if attribute else _module(module)
     except (ImportError, AttributeError) as error:
-        headline = f"torch {torch.__version__} has no {module}.{attribute}"
-        diagnostic = Diagnostic(rules.UNSUPPORTED_TORCH, headline, help=_INSTALL_TESTED)
-        raise DispatchError([diagnostic]) from error
+        raise unsupported(f"has no {module}.{attribute}".rstrip(".")) from error
+
+
+def unsupported(fault: str, cause: BaseException | None = None) -> DispatchError:
+    """Return the error for a torch that our use of its private parts does not fit."""
+    headline, notes = f"torch {torch.__version__} {fault}", (describe_crash(cause),) if cause else ()
+    help = f"install a tested release of torch: {' or '.join(TESTED_TORCH)}"
+    return DispatchError([Diagnostic(rules.UNSUPPORTED_TORCH, headline, notes=notes, help=help)])
 
 
 def require_all() -> None:
@@ -125,17 +132,10 @@ def blaming_a_newer_release() -> Iterator[None]:
     try:
         yield
     except (AttributeError, ImportError, TypeError) as error:
-        if (
-            torch.torch_version.TorchVersion(torch.__version__.partition("+")[0])
-            <= TESTED_TORCH[-1]
-        ):
+        release = torch.torch_version.TorchVersion(torch.__version__.partition("+")[0])
+        if release <= TESTED_TORCH[-1]:
             raise
-        headline = f"export failed on torch {torch.__version__}, which is newer than any tested"
-        notes = (describe_crash(error),)
-        diagnostic = Diagnostic(
-            rules.UNSUPPORTED_TORCH, headline, notes=notes, help=_INSTALL_TESTED
-        )
-        raise DispatchError([diagnostic]) from error
+        raise unsupported("is newer than any tested, and export failed on it", error) from error
 
 
 def is_composite(overload: Any) -> bool:
@@ -161,9 +161,14 @@ def set_graph(program: Any, module: torch.fx.GraphModule, signature: Any) -> Non
     program._graph_module, program._graph_signature = module, signature
 
 
-def set_frame_filter(tracer: Any, keep: Callable[..., Any]) -> None:
-    """Choose which frames of the stack a tracer records on each node."""
-    tracer._filter_traceback_frames = keep
+def expression_of(number: Any) -> Any:
+    """Return a size, or any other number, as sympy has it."""
+    return number.node.expr if hasattr(number, "node") else sympy.sympify(number)
+
+
+def depends_on_data(number: Any) -> bool:
+    """Say whether a size, or any other number, is known only from a tensor's values."""
+    return hasattr(number, "node") and not number.node.has_hint()
 
 
 def symbols_of(size: Any) -> tuple[Any, Any]:
@@ -192,46 +197,6 @@ def guard_texts(program: Any) -> list[str]:
     return list(getattr(program, "_guards_code", ()))
 
 
-@contextlib.contextmanager
-def listening_to_guards(listener: Callable[[Any], None]) -> Iterator[None]:
-    """Tell the listener of each condition on sizes that torch takes on without knowing it."""
-    environments = __getattr__("ShapeEnv")
-    learn = environments._maybe_guard_rel
-
-    @functools.wraps(learn)
-    def listen(environment: Any, condition: Any) -> Any:
-        listener(condition)
-        return learn(environment, condition)
-
-    with mock.patch.object(environments, "_maybe_guard_rel", listen):
-        yield
-
-
-@contextlib.contextmanager
-def listening_to_comparisons(listener: Callable[[Any], None]) -> Iterator[None]:
-    """Tell the listener of each symbolic size that is compared with 0 or 1.
-
-    torch answers whether a size is 0 with no, and takes on no condition for that.
-    """
-    nodes = __getattr__("SymNode")
-
-    def listening(compare: Any) -> Any:
-        def listen(left: Any, right: Any) -> Any:
-            result = compare(left, right)
-            if isinstance(result._expr, sympy.logic.boolalg.BooleanAtom):
-                for size, other in ((left._expr, right._expr), (right._expr, left._expr)):
-                    if other in (0, 1) and not size.is_number:
-                        listener(size)
-            return result
-
-        return listen
-
-    with contextlib.ExitStack() as stack:
-        for name in ("eq", "ne", "gt", "ge", "lt", "le"):
-            stack.enter_context(mock.patch.object(nodes, name, listening(getattr(nodes, name))))
-        yield
-
-
 def is_decided(environment: Any, condition: Any) -> bool:
     """Say whether what is known about the sizes settles a condition on them."""
     axioms = environment.get_axioms()
@@ -249,19 +214,6 @@ def forget_kernels(overload: Any) -> None:
     overload._dispatch_cache.clear()
 
 
-def without_recurrent_loops() -> Any:
-    """Keep torch's exporter from tracing a whole loop to learn a recurrent layer's shapes."""
-    names = [f"register_{kind}_while_loop_decomposition" for kind in ("lstm", "gru")]
-    idle: dict[str, Any] = dict.fromkeys(names, contextlib.nullcontext)
-    return mock.patch.multiple("torch.export._patches", create=True, **idle)
-
-
-def watching_replacements(environment: Any, watch: Callable[[Any], None]) -> Any:
-    """While this is active, `watch` is given each expression that takes a symbol's place."""
-    replace = environment._set_replacement
-
-    def watched(symbol: Any, expression: Any, *args: Any, **kwargs: Any) -> None:
-        watch(expression)
-        replace(symbol, expression, *args, **kwargs)
-
-    return mock.patch.object(environment, "_set_replacement", watched)
+def tensor_tables(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the dicts that hold a module's own parameters and its own buffers."""
+    return module._parameters, module._buffers

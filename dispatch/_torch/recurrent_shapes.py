@@ -8,11 +8,10 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 
-from dispatch._torch import internals
+from dispatch._torch import internals, patching
 
 _KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
@@ -22,7 +21,11 @@ def from_formulas() -> Iterator[None]:
     """While this is active, a recurrent operator's fake results come from a formula."""
     table = internals.decompositions
     with contextlib.ExitStack() as stack:
-        stack.enter_context(internals.without_recurrent_loops())
+        for kind in ("lstm", "gru"):
+            # From torch 2.16 the exporter would otherwise trace the layer as a while_loop.
+            name = f"register_{kind}_while_loop_decomposition"
+            idle = patching.attribute(internals.export_patches, name, contextlib.nullcontext)
+            stack.enter_context(idle)
         stack.enter_context(warnings.catch_warnings())
         # A layer keeps a list of its own parameters, which torch.export takes for new state.
         warnings.filterwarnings("ignore", r"The tensor attributes? (\S+\._flat_weights\S+ )+w")
@@ -36,7 +39,7 @@ def from_formulas() -> Iterator[None]:
                 internals.forget_kernels(overload)
                 stack.callback(internals.forget_kernels, overload)
                 composite = torch.DispatchKey.CompositeImplicitAutograd
-                stack.enter_context(mock.patch.dict(overload.py_kernels, {composite: kernel}))
+                stack.enter_context(patching.items(overload.py_kernels, {composite: kernel}))
                 stack.callback(table.__setitem__, overload, original)
                 table[overload] = kernel
         yield

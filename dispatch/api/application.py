@@ -22,6 +22,7 @@ from dispatch.matching.arguments import SYMBOL, TENSOR, Argument, example_of, ex
 from dispatch.matching.calls import Call
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.match import Match
+from dispatch.lowering.prover import Prover
 from dispatch.options import Options, Repair
 from dispatch.targets.selection import TargetLike
 
@@ -58,7 +59,8 @@ def apply(
         raise ValueError(f"torch does not define {operator.name}, so its result is unknown")
     registry = Registry()
     registry.snapshot = match.ranking.snapshot
-    prover = Options.of(target, registry, repair=repair, patterns=patterns).prover()
+    options = Options(target, registry, repair=repair, patterns=patterns)
+    prover = Prover(options.dispatcher, options.legaliser())
     operands, fakes, nodes = operator.arrange(args, kwargs), _Fakes(), list[ir.Node]()
     with pipeline.LOCK:
         with fakes.mode, fakes.environment.ignore_fresh_unbacked_symbols():

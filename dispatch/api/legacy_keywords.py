@@ -10,36 +10,29 @@ import torch
 from torch.export import ExportedProgram
 from torch.onnx import OperatorExportTypes, TrainingMode
 
-# torch reads its switches by their truth, and older scripts pass None or 1.
-Flag = int | None
+from dispatch.options import Options
 
 
-def check(
-    model: Any,
-    dynamo: Flag,
-    training: TrainingMode | Flag,
-    operator_export_type: OperatorExportTypes | None,
-    export_modules_as_functions: Flag | Collection[Any],
-) -> None:
+def check(model: Any, options: Options) -> None:
     """Raise a ValueError that says what to write instead."""
     # torch too ignores `dynamo` for these.
-    if not dynamo and not isinstance(model, ExportedProgram | torch.onnx.ExportableModule):
+    if not options.dynamo and not isinstance(model, ExportedProgram | torch.onnx.ExportableModule):
         raise ValueError(
             "dynamo=False asks for the TorchScript exporter, and models are captured by "
             "torch.export here. Leave `dynamo` out, and call model.eval() first, as that one did"
         )
-    wants_training = training is True or training == TrainingMode.TRAINING
+    wants_training = options.training is True or options.training == TrainingMode.TRAINING
     if wants_training and not getattr(model, "training", True):
         raise ValueError(
             "training=TrainingMode.TRAINING does not change the model's mode. "
             "Call model.train() before the export instead"
         )
-    if operator_export_type == OperatorExportTypes.ONNX_ATEN:
+    if options.operator_export_type == OperatorExportTypes.ONNX_ATEN:
         raise ValueError(
             "operator_export_type=ONNX_ATEN asks for ATen nodes, which are not ONNX. Leave it out, "
             "and give nodes of your own domain through custom_translation_table"
         )
-    if export_modules_as_functions:
+    if options.export_modules_as_functions:
         raise ValueError(
             "export_modules_as_functions is not offered, as the model is one graph. Leave it out; "
             'each node names its module in its metadata_props["namespace"]'

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from dispatch._torch import internals
+
 # What every module has for torch's own use.
 _MACHINERY = frozenset(vars(torch.nn.Module()))
 # State is seldom kept deeper than this, nor in anything as large as a vocabulary.
@@ -32,7 +34,7 @@ class Attributes:
         """Take note of the contents as they are now."""
         self._held = {}
         for path, module in model.named_modules():
-            self._visit(path, module._buffers, 0)
+            self._visit(path, internals.tensor_tables(module)[1], 0)
             # torch's own layers keep no state elsewhere, and some renew their lists of weights.
             if not type(module).__module__.startswith("torch."):
                 self._visit(path, vars(module), _DEEPEST)

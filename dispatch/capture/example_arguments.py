@@ -16,11 +16,27 @@ from dispatch.capture import caches, tracing
 from dispatch.capture.source import Source
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
+from dispatch.options import Options
 
 DynamicAxes = Mapping[str, Any]
 
 
-def with_trailing_keywords(model: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+def read(model: tracing.Model, args: Any, options: Options) -> Source:
+    """Return the model with its examples, in the form that capture takes."""
+    args, kwargs = _with_trailing_keywords(model, args, options.kwargs)
+    source = Source.of(model, args, kwargs, options.dynamic_shapes)
+    _spell_out_collected_shapes(source)
+    if options.dynamic_axes or options.dynamic_shapes:
+        _declare_starred_keywords(source)
+    if options.dynamic_axes and options.dynamic_shapes is None:
+        names = options.input_names or (), options.output_names or ()
+        _use_axes(source, options.dynamic_axes, *names)
+    else:
+        _gather_starred_shapes(source)
+    return source
+
+
+def _with_trailing_keywords(model: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
     """torch reads a dict at the end of `args` as keywords. One that cannot be stays an argument."""
     args = args if isinstance(args, tuple | list) else (args,)
     if isinstance(model, ExportedProgram) or kwargs or not args or not isinstance(args[-1], dict):
@@ -44,7 +60,7 @@ def with_other_arguments(source: Source, args: Any) -> Source:
     return dataclasses.replace(source, args=args, kwargs=kwargs)
 
 
-def spell_out_collected_shapes(source: Source) -> None:
+def _spell_out_collected_shapes(source: Source) -> None:
     """Ask torch's two collections of sizes for the plain `dynamic_shapes` that they stand for."""
     shapes = source.dynamic_shapes
     if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
@@ -52,7 +68,7 @@ def spell_out_collected_shapes(source: Source) -> None:
         source.dynamic_shapes = collection.dynamic_shapes(source.model, source.args, source.kwargs)
 
 
-def declare_starred_keywords(source: Source) -> None:
+def _declare_starred_keywords(source: Source) -> None:
     """Give a parameter to each keyword that `**kwargs` takes: torch cannot vary sizes otherwise."""
     model = source.model
     if isinstance(model, ExportedProgram) or not source.kwargs:
@@ -81,7 +97,7 @@ def declare_starred_keywords(source: Source) -> None:
         source.dynamic_shapes = shapes | inner
 
 
-def gather_starred_shapes(source: Source) -> None:
+def _gather_starred_shapes(source: Source) -> None:
     """Take one entry of `dynamic_shapes` for each argument, where torch wants one for `*args`."""
     shapes = source.dynamic_shapes
     if isinstance(source.model, ExportedProgram) or not isinstance(shapes, tuple | list):
@@ -108,7 +124,7 @@ def _describes(shape: Any, argument: Any) -> bool:
     return isinstance(argument, tuple | list) and len(argument) == len(shape) != 1
 
 
-def use_axes(
+def _use_axes(
     source: Source, axes: DynamicAxes, input_names: Sequence[str], output_names: Sequence[str]
 ) -> None:
     """Set `dynamic_shapes` from `dynamic_axes`.
@@ -133,7 +149,7 @@ def use_axes(
 
 
 def axes_fixed_earlier(source: Source) -> list[Diagnostic]:
-    """Warn of each axis from `use_axes` that is static in a program that is captured already."""
+    """Warn of each axis of `dynamic_axes` that is static in a program that is captured already."""
     if not isinstance(source.model, ExportedProgram):
         return []
     inputs = zip(_inputs_of_program(source.model), source.dynamic_shapes, strict=True)

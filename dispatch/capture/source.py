@@ -9,7 +9,8 @@ from torch.export import Dim, ExportedProgram
 
 from dispatch._torch.internals import pytree
 from dispatch.capture import caches, tracing
-from dispatch.capture.substitutes import distributions, flex_attention
+from dispatch._torch import distributions
+from dispatch.capture.substitutes import flex_attention
 
 
 @dataclasses.dataclass

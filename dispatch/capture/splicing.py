@@ -17,7 +17,7 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 
 from dispatch._torch import internals
 from dispatch._torch.internals import OpOverload, pytree, schema_of_operator
-from dispatch.lowering import decomposition
+from dispatch._torch import decomposition
 from dispatch.matching import operators, traits
 from dispatch.matching.arguments import example_of, examples_of
 from dispatch.matching.locations import WRITTEN_OPERATOR
@@ -218,9 +218,7 @@ def _trace(
 
 def _depends_on_data(example: Any) -> bool:
     sizes = example.shape if torch.is_tensor(example) else [example]
-    return any(
-        isinstance(size, decomposition.SYMBOLS) and not size.node.has_hint() for size in sizes
-    )
+    return any(map(internals.depends_on_data, sizes))
 
 
 def _only_asserts(node: Node) -> bool:

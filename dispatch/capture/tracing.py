@@ -1,6 +1,7 @@
 """From a module or function to an ExportedProgram, by torch's own strategies."""
 
 import contextlib
+import contextvars
 import inspect
 import io
 import logging
@@ -16,15 +17,19 @@ from torch.export import ExportedProgram
 
 from dispatch._torch import fake_kernels, internals, recurrent_shapes
 from dispatch._torch.internals import get_proxy_mode, pytree
-from dispatch.capture import assignments, attempts, caches, failures
+from dispatch.capture import assignments, caches, failures
 from dispatch.capture.substitutes import flex_attention, sparse, substitution
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Rule
+from dispatch._torch import hooks
 from dispatch.matching import locations
 
 Model = torch.nn.Module | ExportedProgram | Callable[..., Any]
+
+# Called before each attempt at a capture, so that a listener forgets what it heard of the last.
+ON_ATTEMPT = contextvars.ContextVar[Callable[[], None] | None]("on_attempt", default=None)
 
 _NOTES = 5
 # The frame of the function that torch makes from text, to give the model a flat signature.
@@ -56,11 +61,11 @@ def as_module(model: Callable[..., Any]) -> torch.nn.Module:
 def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> ExportedProgram:
     """Capture a module. Raises a DispatchError that has torch's exception as its cause."""
     args, kwargs = _unshared((args, kwargs))
-    fake_kernels.register()
     in_python, *others = internals.capture_strategies
 
     def attempt(strategy: Any) -> Any:
-        attempts.announce()
+        if on_attempt := ON_ATTEMPT.get():
+            on_attempt()
         run = internals.while_exporting(strategy(verbose=False))
         with recurrent_shapes.from_formulas():
             return run(module, args, kwargs, shapes)
@@ -143,9 +148,9 @@ def _watched(module: torch.nn.Module) -> Iterator[failures.FixedSizes]:
     def adjust_tracer(*_: Any) -> None:
         # torch records only frames called `forward`, which would blame a helper's caller.
         if (mode := get_proxy_mode()) is not None:
-            internals.set_frame_filter(mode.tracer, _frames_of_model)
+            hooks.set_frame_filter(mode.tracer, _frames_of_model)
             environment = internals.detect_fake_mode().shape_env
-            stack.enter_context(internals.watching_replacements(environment, fixed_sizes.note))
+            stack.enter_context(hooks.listening_to_replacements(environment, fixed_sizes.note))
 
     def is_informative(record: logging.LogRecord) -> bool:
         return not str(record.msg).startswith("Unable to find user code")

@@ -83,7 +83,7 @@ class Assembly:
 
     def _take_over(self, graph: torch.fx.Graph, is_main: bool) -> None:
         """Make each node a call of `_translate` on the values of the nodes that it reads."""
-        prover = self._options.prover()
+        prover = Prover(self._options.dispatcher, self._options.legaliser())
         for node in graph.nodes:
             # torch itself picks results apart, and copies the operators of `torch.onnx.ops`.
             is_torchs = node.target is operator.getitem

@@ -58,14 +58,6 @@ def is_selection(node: Node) -> bool:
     return getattr(node.target, "__name__", "") == "getitem" and type(node.args[1]) is int
 
 
-def fresh_like(example: Any, dtype: torch.dtype) -> torch.Tensor:
-    """Return a fake tensor that is laid out like another, and shares nothing with it."""
-    with example.fake_mode:
-        return torch.empty_strided(
-            example.shape, example.stride(), dtype=dtype, device=example.device
-        )
-
-
 def _substitute(value: Any, value_of: Callable[[Node], Any]) -> Any:
     if isinstance(value, list | tuple):
         return [_substitute(item, value_of) for item in value]

@@ -13,7 +13,7 @@ from dispatch.graph.builder import Builder
 from dispatch.graph.values import op
 from dispatch.lowering import results
 from dispatch.lowering.bound_calls import BoundCall
-from dispatch.lowering.decomposition import TRACED
+from dispatch._torch.decomposition import TRACED
 from dispatch.targets import runtime
 
 _MAX_ELEMENTS = 1024

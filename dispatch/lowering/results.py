@@ -8,6 +8,7 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
+from dispatch._torch import internals
 from dispatch.graph.builder import Builder
 from dispatch.graph.values import Value
 from dispatch.lowering.bound_calls import BoundCall
@@ -41,9 +42,9 @@ def annotate(value: ir.Value, example: Any, names_unknown_sizes: bool = True) ->
 def _dimension(dim: Any, names_unknown_sizes: bool) -> int | str | None:
     if type(dim) is int:
         return dim
-    if dim.node.expr.is_number:
-        return int(dim.node.expr)
-    return str(dim.node) if names_unknown_sizes or dim.node.has_hint() else None
+    if (size := internals.expression_of(dim)).is_number:
+        return int(size)
+    return str(size) if names_unknown_sizes or not internals.depends_on_data(dim) else None
 
 
 def stand_in(example: Any) -> Any:

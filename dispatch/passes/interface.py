@@ -1,4 +1,4 @@
-"""The model's inputs and outputs: their names, their sizes, and results that are constants."""
+"""The model's inputs and outputs: the names that the user chose for them."""
 
 import collections
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from torch.export.graph_signature import ConstantArgument, OutputKind
 
 from dispatch._torch import internals
 from dispatch.capture import comparison
-from dispatch.passes import state
+from dispatch.lowering import state
 
 
 def check_names(inputs: Sequence[str], outputs: Sequence[str]) -> None:
@@ -33,18 +33,3 @@ def rename(model: ir.Model, inputs: Sequence[str] | None, outputs: Sequence[str]
         common.NameFixPass()(model)
 
 
-def add_constant_outputs(translated: torch.onnx.ONNXProgram) -> None:
-    """Make an output of each plain number that the model returns, which torch leaves out."""
-    assert translated.exported_program is not None
-    graph, position = translated.model.graph, 0
-    for spec in translated.exported_program.graph_signature.output_specs:
-        if spec.kind is not OutputKind.USER_OUTPUT:
-            continue
-        if isinstance(spec.arg, ConstantArgument):
-            if not isinstance(spec.arg.value, int | float):
-                continue
-            tensor = ir.tensor(comparison.as_tensor(spec.arg.value).numpy())
-            value = ir.val(f"constant_{position}", tensor.dtype, [])
-            graph.append(ir.node("Constant", [], {"value": tensor}, outputs=[value]))
-            graph.outputs.insert(position, value)
-        position += 1

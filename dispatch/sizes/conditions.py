@@ -13,8 +13,8 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
-from dispatch._torch import internals
-from dispatch.capture import attempts, failures
+from dispatch._torch import hooks, internals
+from dispatch.capture import failures, tracing
 from dispatch.diagnostics.record import Location
 from dispatch.matching import locations
 from dispatch.matching.arguments import example_of
@@ -27,7 +27,7 @@ _TORCH = os.path.dirname(torch.__file__)
 _MACHINERY = (
     __file__,
     torch.__file__,
-    internals.__file__,
+    hooks.__file__,
     *(
         os.path.join(_TORCH, "fx", "experimental", name)
         for name in ("sym_node.py", "symbolic_shapes.py", "recording.py")
@@ -92,12 +92,12 @@ def recorded() -> Iterator[list[Condition]]:
         if origin is not Origin.OPERATOR and size.is_integer:
             record(sympy.Ne(size, 0, evaluate=False))
 
-    with (
-        attempts.announced_to(found.clear),
-        internals.listening_to_guards(record),
-        internals.listening_to_comparisons(record_not_empty),
-    ):
-        yield found
+    token = tracing.ON_ATTEMPT.set(found.clear)
+    try:
+        with hooks.listening_to_guards(record), hooks.listening_to_comparisons(record_not_empty):
+            yield found
+    finally:
+        tracing.ON_ATTEMPT.reset(token)
 
 
 def _asking_frame(frame: FrameType) -> FrameType:
@@ -167,7 +167,7 @@ def of_squeezes(program: ExportedProgram) -> list[Condition]:
             chosen: Any = node.args[1] if len(node.args) > 1 else range(len(shape))
             for index in ([chosen] if isinstance(chosen, int) else chosen) if shape else ():
                 if isinstance(shape[index], torch.SymInt):
-                    claim = sympy.Ne(shape[index].node.expr, 1)
+                    claim = sympy.Ne(internals.expression_of(shape[index]), 1)
                     found.append(
                         Condition(claim, Origin.OPERATOR, LazyLocation.of(node).location())
                     )

@@ -11,6 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from dispatch._torch.internals import expression_of
 from dispatch.matching.arguments import example_of
 from dispatch.matching.locations import LazyLocation
 from dispatch.sizes.conditions import Condition, Origin
@@ -26,8 +27,8 @@ def conditions(program: ExportedProgram) -> list[Condition]:
     for node in program.graph.nodes:
         if _name(node) in _CUTTING and _has_size_one(node):
             source = example_of(node.args[0])
-            kept = {size.node.expr for size in _symbolic_sizes(example_of(node))}
-            sizes = [size.node.expr for size in _symbolic_sizes(source)]
+            kept = {expression_of(size) for size in _symbolic_sizes(example_of(node))}
+            sizes = [expression_of(size) for size in _symbolic_sizes(source)]
             cut = [size for size in sizes if sizes.count(size) > 1 or size not in kept]
             if cut and _is_relied_on(node):
                 location = LazyLocation.of(node).location()
@@ -46,7 +47,7 @@ def _symbolic_sizes(tensor: Any) -> list[Any]:
 
 def _has_size_one(node: Node) -> bool:
     sizes = getattr(example_of(node), "shape", ())
-    return any((size.node.expr if isinstance(size, torch.SymInt) else size) == 1 for size in sizes)
+    return any(expression_of(size) == 1 for size in sizes)
 
 
 def _is_relied_on(node: Node) -> bool:

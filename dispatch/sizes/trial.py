@@ -187,7 +187,7 @@ class _Comparing(torch.fx.Interpreter):
     def _number(self, size: Any) -> int | None:
         if type(size) is int:
             return size
-        expression = size.node.expr
+        expression = internals.expression_of(size)
         if expression not in self._numbers:
             value = self._space.value(expression, self._sizes)
             self._numbers[expression] = int(value) if value.is_Integer else None

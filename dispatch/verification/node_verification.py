@@ -22,6 +22,7 @@ from dispatch.lowering.bound_calls import BoundCall, is_selection
 from dispatch.matching import messages, operators, traits
 from dispatch.matching.arguments import example_of
 from dispatch.matching.locations import LazyLocation
+from dispatch.lowering.prover import Prover
 from dispatch.options import Options
 from dispatch.passes import finishing
 from dispatch.verification import running
@@ -103,7 +104,7 @@ class _NodeByNode(torch.fx.Interpreter):
     def _compare(self, node: Node, expected: Any) -> None:
         values = {item: results.stand_in(example_of(item)) for item in node.all_input_nodes}
         bound, nodes = BoundCall.of(node, values.__getitem__), list[ir.Node]()
-        prover = self._options.prover()
+        prover = Prover(self._options.dispatcher, self._options.legaliser())
         match = prover.dispatcher.dispatch(node)
         translation = prover.prove(match, bound, nodes)
         pairs = zip(results.listed(translation.results), results.listed(expected), strict=False)

@@ -14,8 +14,10 @@ from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.legalising.objections import Grade
 from dispatch.matching.arguments import example_of
+from dispatch.capture import example_arguments
+from dispatch.passes import weights
 from dispatch.options import Options
-from dispatch.passes import state
+from dispatch.lowering import state
 from dispatch.sizes import axes, guarding
 from dispatch.sizes.search import Space
 from dispatch.verification import node_verification, running
@@ -29,18 +31,10 @@ class _Case(NamedTuple):
     is_made_up: bool = False
 
 
-def verify(
-    source: Source,
-    translated: torch.onnx.ONNXProgram,
-    options: Options,
-    every_node: bool,
-    others: Sequence[Source] = (),
-) -> list[Diagnostic]:
-    """Return the first mismatch. Nodes are compared on request, or to explain or replace the whole.
-
-    Args:
-        others: The model with each entry of `verify_inputs`.
-    """
+def verify(source: Source, translated: torch.onnx.ONNXProgram, options: Options) -> list[Diagnostic]:
+    """Return the first mismatch. Nodes are compared on request, or to explain the whole."""
+    weights.require(translated.model, "verify")
+    others = [example_arguments.with_other_arguments(source, item) for item in options.verify_inputs]
     program = translated.exported_program
     assert program is not None
     if not source.args and not source.kwargs and program.graph_signature.user_inputs:
@@ -59,7 +53,7 @@ def verify(
         for case in cases:
             if fault := verifier.difference(case, run):
                 return verifier.mismatch(case, fault)
-    if every_node or verifier.is_random:
+    if options.verify == "nodes" or verifier.is_random:
         return node_verification.compare(source, program, options)
     return []
 

@@ -4,13 +4,12 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from dispatch._torch import internals
+from dispatch._torch import internals, patching
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -184,9 +183,9 @@ def weights_as_entries(module: torch.nn.Module) -> Iterator[None]:
     """While this is active, each sparse parameter, buffer and attribute is its entries."""
     with contextlib.ExitStack() as stack:
         for owner in module.modules():
-            for table in (vars(owner), owner._parameters, owner._buffers):
+            for table in (vars(owner), *internals.tensor_tables(owner)):
                 for name in [name for name, value in table.items() if is_sparse(value)]:
-                    stack.enter_context(mock.patch.dict(table))
+                    stack.enter_context(patching.items(table, {}))
                     entries = as_entries(table.pop(name))
-                    stack.enter_context(mock.patch.dict(vars(owner), {name: entries}))
+                    stack.enter_context(patching.items(vars(owner), {name: entries}))
         yield

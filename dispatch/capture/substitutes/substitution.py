@@ -4,14 +4,13 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.export import ExportedProgram
 
-from dispatch._torch import internals
+from dispatch._torch import internals, patching
 from dispatch.capture.substitutes import composites, matrix_norms, size_readers, sparse
 from dispatch.overloads.randomness.uniform import end_of_integers
 
@@ -35,7 +34,7 @@ def applied(module: torch.nn.Module) -> Iterator[None]:
         for layer in module.modules():
             if isinstance(layer, torch.nn.RNNBase):
                 check = {"check_forward_args": functools.partial(_check_only_input, layer)}
-                stack.enter_context(mock.patch.dict(vars(layer), check))
+                stack.enter_context(patching.items(vars(layer), check))
         stack.enter_context(sparse.weights_as_entries(module))
         stack.enter_context(_Substituting())
         yield

@@ -7,6 +7,7 @@ from typing import Any
 
 import sympy
 
+from dispatch._torch import hooks
 from dispatch._torch.internals import Mod, PythonMod, example_size, is_decided
 
 _TRIALS = 48
@@ -17,18 +18,8 @@ _LARGEST = (4, 16, 1 << 16)
 def for_all_sizes(environment: Any) -> Iterator[None]:
     """Keep new guards out of the program, and raise if the block relied on one."""
     answers: dict[Any, Any] = {}
-    evaluate = environment.evaluate_expr
-
-    def record(question: Any, *args: Any, **kwargs: Any) -> Any:
-        answers[question] = evaluate(question, *args, **kwargs)
-        return answers[question]
-
-    environment.evaluate_expr = record
-    try:
-        with environment.suppress_guards():
-            yield
-    finally:
-        del environment.evaluate_expr
+    with hooks.listening_to_questions(environment, answers), environment.suppress_guards():
+        yield
     for question, answer in answers.items():
         if not _is_general(environment, question, answer):
             raise NotImplementedError(

@@ -14,8 +14,7 @@ from dispatch._torch.internals import (
     make_fx,
     pytree,
 )
-from dispatch.lowering import guards
-from dispatch.lowering.bound_calls import fresh_like
+from dispatch._torch import generality
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 TRACED = (torch.Tensor, *SYMBOLS)
@@ -56,6 +55,14 @@ def trace_as_written(
     return _run(*_flattened(function, examples), as_written=True)
 
 
+def fresh_like(example: Any, dtype: torch.dtype) -> torch.Tensor:
+    """Return a fake tensor that is laid out like another, and shares nothing with it."""
+    with example.fake_mode:
+        return torch.empty_strided(
+            example.shape, example.stride(), dtype=dtype, device=example.device
+        )
+
+
 def _flattened(
     function: Callable[[list[Any]], Any], examples: list[Any]
 ) -> tuple[Callable[..., Any], list[Any]]:
@@ -82,7 +89,7 @@ def _run(flat: Callable[..., Any], inputs: list[Any], as_written: bool) -> torch
         # Nobody runs the traced graph's Python code, and writing it costs more than tracing.
         stack.enter_context(internals.lazy_graph_modules(True))
         if mode.shape_env is not None:
-            stack.enter_context(guards.for_all_sizes(mode.shape_env))
+            stack.enter_context(generality.for_all_sizes(mode.shape_env))
             stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
         try:
             with mode, enable_python_dispatcher(), torch.no_grad():

@@ -1,0 +1,105 @@
+"""Hooks that hear what torch assumes about dynamic sizes while it traces.
+
+A torch that stopped calling one would seem to assume nothing, so each is tested before it is used.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import sympy
+import torch
+
+from dispatch._torch import internals, patching
+
+Listener = Callable[[Any], None]
+
+
+@contextlib.contextmanager
+def listening_to_guards(listener: Listener) -> Iterator[None]:
+    """Tell the listener of each condition on sizes that torch takes from the example."""
+    learn = internals.learn_condition
+
+    def listen(environment: Any, condition: Any) -> Any:
+        listener(condition)
+        return learn(environment, condition)
+
+    with patching.attribute(internals.ShapeEnv, "_maybe_guard_rel", listen):
+        yield
+
+
+@contextlib.contextmanager
+def listening_to_comparisons(listener: Listener) -> Iterator[None]:
+    """Tell the listener of each dynamic size that torch takes to be positive, without a guard.
+
+    It does so where a size is compared with 0 or 1, also by `min` and `max`.
+    """
+
+    def listening(compare: Any) -> Any:
+        def listen(left: Any, right: Any) -> Any:
+            result = compare(left, right)
+            is_decided = isinstance(result._expr, sympy.logic.boolalg.BooleanAtom)
+            if is_decided or result._expr in (left._expr, right._expr):
+                for size, other in ((left._expr, right._expr), (right._expr, left._expr)):
+                    if other in (0, 1) and not size.is_number:
+                        listener(size)
+            return result
+
+        return listen
+
+    with contextlib.ExitStack() as stack:
+        for name in ("eq", "ne", "gt", "ge", "lt", "le", "sym_max", "sym_min"):
+            compare = getattr(internals.SymNode, name)
+            stack.enter_context(patching.attribute(internals.SymNode, name, listening(compare)))
+        yield
+
+
+def listening_to_replacements(environment: Any, listener: Listener) -> Any:
+    """Tell the listener of each expression that takes a symbol's place, as when a size is fixed."""
+    replace = environment._set_replacement
+
+    def listen(symbol: Any, expression: Any, *args: Any, **kwargs: Any) -> None:
+        listener(expression)
+        replace(symbol, expression, *args, **kwargs)
+
+    return patching.attribute(environment, "_set_replacement", listen)
+
+
+def listening_to_questions(environment: Any, answers: dict[Any, Any]) -> Any:
+    """Put into `answers` each question about sizes that torch answers."""
+    evaluate = environment.evaluate_expr
+
+    def listen(question: Any, *args: Any, **kwargs: Any) -> Any:
+        answers[question] = evaluate(question, *args, **kwargs)
+        return answers[question]
+
+    return patching.attribute(environment, "evaluate_expr", listen)
+
+
+def set_frame_filter(tracer: Any, keep: Callable[..., Any]) -> None:
+    """Choose which frames of the stack a tracer records on each node."""
+    if not hasattr(tracer, "_filter_traceback_frames"):
+        raise internals.unsupported("has no filter for the frames that it records")
+    tracer._filter_traceback_frames = keep
+
+
+def test_all() -> None:
+    """Branch on a dynamic size, and raise AD405 unless every hook hears of it."""
+    heard: dict[str, Any] = {"guards": [], "comparisons": [], "replacements": [], "questions": {}}
+    try:
+        environment = internals.ShapeEnv()
+        symbol = environment.create_symbol(5, internals.ConstantSource("size"))
+        size = environment.create_symintnode(symbol, hint=5)
+        with (
+            listening_to_guards(heard["guards"].append),
+            listening_to_comparisons(heard["comparisons"].append),
+            listening_to_replacements(environment, heard["replacements"].append),
+            listening_to_questions(environment, heard["questions"]),
+        ):
+            if size != 0 and torch.sym_max(size, 3) > 4:
+                bool(size == 5)
+    except (AttributeError, TypeError) as error:
+        raise internals.unsupported("keeps dynamic sizes in another way", error) from error
+    for name, found in heard.items():
+        if not found:
+            raise internals.unsupported(f"does not call the hook for {name} on dynamic sizes")
