@@ -98,7 +98,7 @@ def scan(folder):
 
     scans = []
     time = timing.seconds(
-        lambda: scans.append(scanning.Scan(logs.files_in([folder]), Options.of("onnxruntime")))
+        lambda: scans.append(scanning.Scan(logs.files_in([folder]), Options("onnxruntime")))
     )
     print(f"{scans[0].lines:,} lines in {time:.1f} s, coverage {scans[0].total.coverage:.1%}")
     assert time < 20 and not scans[0].bad_lines

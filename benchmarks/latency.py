@@ -47,7 +47,7 @@ def warm(name):
     """Return microseconds per node: the dispatcher that `export` calls, torch's, and the floor."""
     nodes, theirs = nodes_of(name), torch_registry()
     dispatcher, table = (
-        Options.of("onnxruntime").dispatcher,
+        Options("onnxruntime").dispatcher,
         dict.fromkeys(map(floor_key, nodes)),
     )
     assert all(

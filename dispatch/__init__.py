@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dispatch.matching.dispatcher import Dispatcher
     from dispatch.matching.match import Match, MatchKind
     from dispatch.matching.overload import Decomposition
+    from dispatch.options import Options
     from dispatch.targets.base import BaseTarget
     from dispatch.targets.onnxruntime.kernels import KernelTarget
     from dispatch.targets.probing.runtime_target import RuntimeTarget
@@ -36,6 +37,7 @@ __all__ = [
     "Location",
     "Match",
     "MatchKind",
+    "Options",
     "Pattern",
     "Registry",
     "Report",
@@ -61,6 +63,7 @@ _MODULES = {
     "api.entry_points": ["check", "export"],
     "matching.candidates": ["Candidate", "Cast", "Score"],
     "legalising.pattern": ["Pattern"],
+    "options": ["Options"],
     "matching.match": ["Match", "MatchKind"],
     "matching.dispatcher": ["Dispatcher"],
     "matching.overload": ["Decomposition"],

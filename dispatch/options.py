@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, SupportsIndex
 
-import onnx
+import onnx_ir as ir
 from torch.onnx import OperatorExportTypes, TrainingMode
 
 from dispatch.builtin.registry import Registry
@@ -47,6 +47,7 @@ class Options:
         warnings_as_errors: Refuse the model if there is a warning.
         rules: Rules of your own, whose finders see each node.
         patterns: Patterns of your own, for nodes that the target does not take.
+        passes: In-place passes of your own. They run after optimisation, and are verified.
         custom_translation_table: A function, or a list of overloads, for each operator.
         do_constant_folding: If False, each weight keeps its name and its values.
     """
@@ -64,6 +65,7 @@ class Options:
     warnings_as_errors: bool = False
     rules: Sequence[Rule] = ()
     patterns: Sequence[Pattern] = ()
+    passes: Sequence[ir.passes.PassBase] = ()
     kwargs: Mapping[str, Any] | None = None
     input_names: Sequence[str] | None = None
     output_names: Sequence[str] | None = None
@@ -83,8 +85,8 @@ class Options:
     @functools.cached_property
     def judge(self) -> Judge:
         """The target, at the model's opset."""
-        target, newest = selection.select(self.target), onnx.defs.onnx_opset_version()
-        newest = min(newest, target.max_opset or newest)
+        target = selection.select(self.target)
+        newest = target.newest_opset
         opset = min(DEFAULT_OPSET if self.registry is None else self.registry.opset, newest)
         if self.opset_version is not None:
             opset = operator.index(self.opset_version)

@@ -9,7 +9,7 @@ from torch.onnx import ONNXProgram
 from dispatch._torch import fake_kernels, hooks, internals
 from dispatch.capture.source import Source
 from dispatch.diagnostics import report
-from dispatch.diagnostics.record import Diagnostic, as_errors
+from dispatch.diagnostics.record import as_errors
 from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.lowering import stage as lowering
 from dispatch.options import Options

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dispatch._torch import internals
+from dispatch._torch import generality, internals
 from dispatch._torch.internals import (
     FakeTensorMode,
     OpOverload,
@@ -14,7 +14,6 @@ from dispatch._torch.internals import (
     make_fx,
     pytree,
 )
-from dispatch._torch import generality
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 TRACED = (torch.Tensor, *SYMBOLS)

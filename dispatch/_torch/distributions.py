@@ -1,12 +1,10 @@
 """Lets `torch.distributions` be captured. Its validation of arguments branches on values."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch.distributions import Distribution
 from torch.distributions.utils import lazy_property
 

@@ -115,7 +115,10 @@ def __getattr__(name: str) -> Any:
 
 def unsupported(fault: str, cause: BaseException | None = None) -> DispatchError:
     """Return the error for a torch that our use of its private parts does not fit."""
-    headline, notes = f"torch {torch.__version__} {fault}", (describe_crash(cause),) if cause else ()
+    headline, notes = (
+        f"torch {torch.__version__} {fault}",
+        (describe_crash(cause),) if cause else (),
+    )
     help = f"install a tested release of torch: {' or '.join(TESTED_TORCH)}"
     return DispatchError([Diagnostic(rules.UNSUPPORTED_TORCH, headline, notes=notes, help=help)])
 

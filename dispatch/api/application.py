@@ -18,11 +18,11 @@ from dispatch.graph.builder import with_subgraphs
 from dispatch.legalising.pattern import Pattern
 from dispatch.lowering import findings, results
 from dispatch.lowering.bound_calls import BoundCall
+from dispatch.lowering.prover import Prover
 from dispatch.matching.arguments import SYMBOL, TENSOR, Argument, example_of, examples_of, leaves
 from dispatch.matching.calls import Call
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.match import Match
-from dispatch.lowering.prover import Prover
 from dispatch.options import Options, Repair
 from dispatch.targets.selection import TargetLike
 

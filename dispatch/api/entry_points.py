@@ -118,7 +118,7 @@ def check(model: Model | files.PathLike, args: Any = (), **keywords: Any) -> Rep
 
 
 def _request(model: Model, args: Any, options: Options) -> tuple[Source, Options]:
-    """Check the arguments of a call, and put the model's examples in the form that capture takes."""
+    """Check a call's arguments, and put the examples in the form that capture takes."""
     legacy_keywords.check(model, options)
     has_examples = options.kwargs or not isinstance(args, tuple | list) or args
     if isinstance(model, torch.onnx.ExportableModule) and not has_examples:
@@ -131,7 +131,7 @@ def _request(model: Model, args: Any, options: Options) -> tuple[Source, Options
 
 
 def _refuse_keywords_of_export(args: Any, options: Options) -> None:
-    """Ignoring one would let the caller believe, say, that the file had been compared with eager."""
+    """Ignoring one would let the caller believe, say, that the file was compared with eager."""
     defaults = {"args": ()} | {field.name: field.default for field in dataclasses.fields(Options)}
     for name, default in defaults.items():
         given = args if name == "args" else getattr(options, name)

@@ -3,7 +3,6 @@
 A value is refused here if ignoring it would give the caller something else than they asked for.
 """
 
-from collections.abc import Collection
 from typing import Any
 
 import torch

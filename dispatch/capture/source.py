@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.export import Dim, ExportedProgram
 
+from dispatch._torch import distributions
 from dispatch._torch.internals import pytree
 from dispatch.capture import caches, tracing
-from dispatch._torch import distributions
 from dispatch.capture.substitutes import flex_attention
 
 

@@ -15,9 +15,8 @@ from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule, Node, map_arg
 
-from dispatch._torch import internals
+from dispatch._torch import decomposition, internals
 from dispatch._torch.internals import OpOverload, pytree, schema_of_operator
-from dispatch._torch import decomposition
 from dispatch.matching import operators, traits
 from dispatch.matching.arguments import example_of, examples_of
 from dispatch.matching.locations import WRITTEN_OPERATOR

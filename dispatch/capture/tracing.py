@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from dispatch._torch import fake_kernels, internals, recurrent_shapes
+from dispatch._torch import hooks, internals, recurrent_shapes
 from dispatch._torch.internals import get_proxy_mode, pytree
 from dispatch.capture import assignments, caches, failures
 from dispatch.capture.substitutes import flex_attention, sparse, substitution
@@ -23,7 +23,6 @@ from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError
 from dispatch.diagnostics.rules import Rule
-from dispatch._torch import hooks
 from dispatch.matching import locations
 
 Model = torch.nn.Module | ExportedProgram | Callable[..., Any]

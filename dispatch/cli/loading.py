@@ -70,7 +70,7 @@ def verify_inputs(reference: str) -> list[Any]:
 
 def options(arguments: argparse.Namespace) -> Options:
     """Read the options that most commands share."""
-    return Options.of(
+    return Options(
         arguments.target,
         registry(arguments.registry),
         arguments.opset,

@@ -16,6 +16,7 @@ from dispatch.graph import assumptions
 from dispatch.legalising.objections import Grade
 from dispatch.lowering import findings, results
 from dispatch.lowering.bound_calls import BoundCall
+from dispatch.lowering.prover import Prover
 from dispatch.lowering.translation import Translation
 from dispatch.matching.locations import LazyLocation
 from dispatch.matching.match import Match
@@ -48,7 +49,8 @@ class Surveyor:
     """Judges calls whose tensors are `TensorSpec`s."""
 
     def __init__(self, options: Options) -> None:
-        self._prover, self._is_finite = options.prover(), options.assume_finite
+        self._prover = Prover(options.dispatcher, options.legaliser())
+        self._is_finite = options.assume_finite
         self._mode = FakeTensorMode(shape_env=ShapeEnv())
 
     def fakes(self, arguments: Any) -> Any:

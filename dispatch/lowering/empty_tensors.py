@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from dispatch import dtypes
+from dispatch._torch.decomposition import TRACED
 from dispatch._torch.internals import pytree
 from dispatch.graph.builder import Builder
 from dispatch.graph.values import op
 from dispatch.lowering import results
 from dispatch.lowering.bound_calls import BoundCall
-from dispatch._torch.decomposition import TRACED
 from dispatch.targets import runtime
 
 _MAX_ELEMENTS = 1024

@@ -6,10 +6,10 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
+from dispatch._torch.decomposition import fresh_like
 from dispatch.graph.builder import Builder
 from dispatch.graph.values import op
 from dispatch.lowering.bound_calls import BoundCall
-from dispatch._torch.decomposition import fresh_like
 from dispatch.matching.arguments import DTYPE, LIST, NUMBER, SETTING, Argument
 from dispatch.matching.calls import Call
 from dispatch.matching.candidates import Candidate

@@ -7,11 +7,11 @@ import onnx_ir as ir
 import torch
 from torch.fx import Node
 
+from dispatch._torch import decomposition
 from dispatch._torch.internals import pytree
 from dispatch.diagnostics.report import DispatchError
 from dispatch.graph.builder import Builder
 from dispatch.graph.values import array_of
-from dispatch._torch import decomposition
 from dispatch.lowering import empty_tensors, operands, results
 from dispatch.lowering.bound_calls import BoundCall, is_selection
 from dispatch.lowering.translation import Translation

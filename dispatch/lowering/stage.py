@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+import onnx_ir as ir
 from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, OutputKind
 from torch.onnx import ONNXProgram
 
-from dispatch.capture import caches, example_arguments, functional_form
+from dispatch.capture import caches, comparison, example_arguments, functional_form
 from dispatch.capture.source import Source
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
@@ -17,9 +19,6 @@ from dispatch.lowering.assembly import Assembly
 from dispatch.matching import locations
 from dispatch.matching.locations import LazyLocation
 from dispatch.options import Options
-import onnx_ir as ir
-from torch.export.graph_signature import ConstantArgument, OutputKind
-from dispatch.capture import comparison
 from dispatch.sizes import guarding
 from dispatch.sizes.recapture import Captured
 

@@ -46,7 +46,8 @@ def _repeatable(options: Options, optimise: bool) -> list[Pass]:
         Pass("constant folding and rewrites", rewrite, is_optional=True),
         Pass("fusion of layers", fuse, is_optional=True),
     ]
-    return [*(optimising if optimise else ()), *map(named, judge.target.passes(judge))]
+    adapting = [*options.passes, *judge.target.passes(judge)]
+    return [*(optimising if optimise else ()), *map(named, adapting)]
 
 
 def finish(model: ir.Model, options: Options, optimise: bool) -> list[Diagnostic]:

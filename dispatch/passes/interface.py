@@ -4,12 +4,9 @@ import collections
 from collections.abc import Sequence
 
 import onnx_ir as ir
-import torch
 from onnx_ir.passes import common
-from torch.export.graph_signature import ConstantArgument, OutputKind
 
 from dispatch._torch import internals
-from dispatch.capture import comparison
 from dispatch.lowering import state
 
 
@@ -31,5 +28,3 @@ def rename(model: ir.Model, inputs: Sequence[str] | None, outputs: Sequence[str]
     if inputs or outputs:
         state.name_updates(model, len(outputs or ()))
         common.NameFixPass()(model)
-
-

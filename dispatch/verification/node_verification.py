@@ -19,10 +19,10 @@ from dispatch.graph import assumptions
 from dispatch.legalising.objections import Grade
 from dispatch.lowering import results
 from dispatch.lowering.bound_calls import BoundCall, is_selection
+from dispatch.lowering.prover import Prover
 from dispatch.matching import messages, operators, traits
 from dispatch.matching.arguments import example_of
 from dispatch.matching.locations import LazyLocation
-from dispatch.lowering.prover import Prover
 from dispatch.options import Options
 from dispatch.passes import finishing
 from dispatch.verification import running

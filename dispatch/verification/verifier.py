@@ -1,23 +1,22 @@
 """Compares a model with eager PyTorch: on its example, at other sizes, and on the user's inputs."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-from dispatch.capture import comparison, eager, functional_form
+from dispatch.capture import comparison, eager, example_arguments, functional_form
 from dispatch.capture.source import Source
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.legalising.objections import Grade
-from dispatch.matching.arguments import example_of
-from dispatch.capture import example_arguments
-from dispatch.passes import weights
-from dispatch.options import Options
 from dispatch.lowering import state
+from dispatch.matching.arguments import example_of
+from dispatch.options import Options
+from dispatch.passes import weights
 from dispatch.sizes import axes, guarding
 from dispatch.sizes.search import Space
 from dispatch.verification import node_verification, running
@@ -31,10 +30,14 @@ class _Case(NamedTuple):
     is_made_up: bool = False
 
 
-def verify(source: Source, translated: torch.onnx.ONNXProgram, options: Options) -> list[Diagnostic]:
+def verify(
+    source: Source, translated: torch.onnx.ONNXProgram, options: Options
+) -> list[Diagnostic]:
     """Return the first mismatch. Nodes are compared on request, or to explain the whole."""
     weights.require(translated.model, "verify")
-    others = [example_arguments.with_other_arguments(source, item) for item in options.verify_inputs]
+    others = [
+        example_arguments.with_other_arguments(source, item) for item in options.verify_inputs
+    ]
     program = translated.exported_program
     assert program is not None
     if not source.args and not source.kwargs and program.graph_signature.user_inputs:

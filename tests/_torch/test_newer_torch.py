@@ -1,7 +1,9 @@
 """What happens when a later torch moves, changes or drops something."""
 
 import pytest
+import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.onnx._internal.exporter import _core
 
 import dispatch
@@ -24,3 +26,25 @@ def test_a_supplement_for_a_dropped_operator_is_left_out_on_a_later_torch(monkey
     monkeypatch.setattr(torch, "__version__", "2.99.0")
     registering.register("aten::dropped")(lambda x: x)
     assert registering.SUPPLEMENTS.custom_overloads() == before
+
+
+@pytest.mark.parametrize("hook", ["_maybe_guard_rel", "_set_replacement"])
+def test_a_hook_that_torch_no_longer_calls_is_an_error(monkeypatch, hook):
+    # A property that ignores what is set on it stands for a method that nothing calls.
+    ignored = property(lambda self: lambda *args, **kwargs: None, lambda *_: None, lambda _: None)
+    if hook == "_maybe_guard_rel":
+        monkeypatch.setattr(ShapeEnv, "evaluate_expr", lambda *args, **kwargs: sympy.true)
+    else:
+        monkeypatch.setattr(ShapeEnv, hook, ignored)
+    error = refusal(torch.relu, tensor())
+    assert codes(error) == ["AD405"] and "does not call the hook" in str(error)
+
+
+def test_an_export_leaves_torch_as_it_was():
+    def state():
+        is_registered = torch._C._dispatch_has_kernel_for_dispatch_key("aten::binomial", "Meta")
+        return is_registered, dict(vars(ShapeEnv)), dict(vars(torch.distributions.Distribution))
+
+    before = state()
+    dispatch.export(torch.binomial, (torch.ones(3), torch.ones(3)), dynamic_shapes=[{0: "n"}] * 2)
+    assert state() == before and not before[0]

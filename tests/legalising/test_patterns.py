@@ -105,7 +105,7 @@ def truth_of(case):
 
 
 def rewritten(pattern, case, is_dynamic):
-    legaliser = Options.of("onnxruntime", None, case.opset).legaliser()
+    legaliser = Options("onnxruntime", None, case.opset).legaliser()
     draft, fed = draft_of(case, legaliser, is_dynamic)
     identity = draft.domain, draft.op_type, case.opset
     node = describe_parts(identity, draft.inputs, draft.attributes, draft.outputs)
