@@ -62,7 +62,7 @@ def _explain_call(arguments: argparse.Namespace, destination: Output) -> int:
     fake_args, fake_kwargs = surveyor.fakes((args, kwargs))
     named = operator.overload or operator.name
     ranking = options.dispatcher.resolve(named, *fake_args, **fake_kwargs).ranking
-    judged = list(ranking.judged(lambda: operator.arrange(fake_args, fake_kwargs)))
+    judged = list(ranking.apply_predicates(lambda: operator.arrange(fake_args, fake_kwargs)))
     viable = [candidate for candidate in judged if candidate.score]
     ranked = [*viable, *(item for item in judged if not item.score), *ranking.rejected]
     call = f"{operator.name}({', '.join(ranking.call.argument_types())})"

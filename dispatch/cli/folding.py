@@ -9,10 +9,10 @@ _OPERATORS_NAMED = 4
 
 
 def to_text(report: Report, colour: bool) -> str:
-    """Render warnings, errors and lone notes in full."""
+    """Render warnings, errors and single notes in full."""
     groups: dict[object, list[Diagnostic]] = {}
     for position, item in enumerate(report.diagnostics):
-        # Each known difference says something else about the answers.
+        # Notes on known differences are grouped by headline too, since each has its own cause.
         kind = item.code, item.headline if item.rule is rules.KNOWN_DIFFERENCE else None
         groups.setdefault(kind if item.level is Level.NOTE else position, []).append(item)
     parts = [

@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         ignored = Warning if arguments.quiet else FutureWarning
         try:
-            with warnings.catch_warnings(action="ignore", category=ignored), _tidy_termination():
+            with warnings.catch_warnings(action="ignore", category=ignored), _catch_sigterm():
                 return int(importlib.import_module(f"dispatch.cli.{name}").run(arguments))
         except DispatchError as error:
             streams.write(sys.stderr, str(error))
@@ -46,7 +46,7 @@ class _Terminated(KeyboardInterrupt):
 
 
 @contextlib.contextmanager
-def _tidy_termination() -> Iterator[None]:
+def _catch_sigterm() -> Iterator[None]:
     """Treat SIGTERM, which cancels a CI job, like Ctrl-C: scratch files are then removed."""
     if threading.current_thread() is not threading.main_thread():
         yield

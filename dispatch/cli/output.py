@@ -18,12 +18,12 @@ from dispatch import files
 from dispatch.cli import folding, references, streams
 from dispatch.diagnostics import markdown_format
 from dispatch.diagnostics.record import printable
-from dispatch.diagnostics.report import FORMATS, Report
+from dispatch.diagnostics.report import FORMAT_OF_SUFFIX, Report
 from dispatch.diagnostics.rules import Level
 
 Item = TypeVar("Item")
 
-_SUFFIXES = {suffix: name for name, suffix in FORMATS.items()} | {".html": "html"}
+_SUFFIXES = FORMAT_OF_SUFFIX | {".html": "html"}
 _STYLES = {
     "native": "green",
     "repaired": "blue",
@@ -60,7 +60,7 @@ class Output:
         if self.path is None:
             streams.write(sys.stdout, text)
         else:
-            # The user's code has run by now, and may have imported the file.
+            # Check again: the user's code has run since, and may have imported this very file.
             files.check_destination(self.path)
             files.write_text(self.path, text + "\n")
 
@@ -69,9 +69,9 @@ class Output:
         if self.format != "text" or self.path is not None:
             self.write(report.render(self.format))
         elif self._arguments.quiet:
-            grave = Report(item for item in report.diagnostics if item.level is not Level.NOTE)
-            if grave.diagnostics:
-                self.write(grave.to_text(self._has_colour))
+            serious = Report(item for item in report.diagnostics if item.level is not Level.NOTE)
+            if serious.diagnostics:
+                self.write(serious.to_text(self._has_colour))
         elif self._arguments.all_notes:
             self.write(report.to_text(self._has_colour))
         else:

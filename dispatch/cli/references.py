@@ -84,7 +84,7 @@ def _run_file(path: pathlib.Path) -> ModuleType:
     packages = 0
     while packages + 1 < len(path.parents) and (path.parents[packages] / "__init__.py").is_file():
         packages += 1
-    # The file may import its own package by name, and as a script does, its neighbours.
+    # The file may import its own package by name, or the files beside it as a script can.
     _search_first(path.parents[packages])
     _search_first(path.parent)
     with users_code(path.name):
@@ -99,13 +99,13 @@ def _run_file(path: pathlib.Path) -> ModuleType:
 
 
 def _relative_levels(path: pathlib.Path) -> int:
-    """Return the most dots that an import of the file begins with."""
+    """Return the deepest level of the file's relative imports: 2 for `from .. import x`."""
     nodes = ast.walk(ast.parse(path.read_bytes(), path))
     return max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
 
 
 def _package_at(folder: pathlib.Path) -> str:
-    """Import a folder, which needs no `__init__.py` and no legal name, and return its name."""
+    """Import any folder as a package, even without `__init__.py`, and return the name used."""
     if str(folder) in getattr(sys.modules.get(folder.name), "__path__", ()):
         return folder.name
     name, start = _unused_name(folder.name), folder / "__init__.py"

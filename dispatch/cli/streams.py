@@ -1,4 +1,4 @@
-"""Writes to stdout and stderr, whose reader may have gone."""
+"""Writes to stdout and stderr, which may be closed pipes."""
 
 import os
 from typing import TextIO
@@ -12,11 +12,11 @@ def write(stream: TextIO | None, text: str) -> None:
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
     except BrokenPipeError:
-        # Python flushes the stream once more when it exits.
+        # Python flushes the stream again at exit, which would raise the same error.
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def is_terminal(stream: TextIO | None) -> bool:
-    """Say whether a person reads the stream."""
+    """Say whether the stream exists and is a terminal."""
     return stream is not None and stream.isatty()

@@ -12,6 +12,7 @@ from dispatch.files import field, json_document
 FORMAT = "aten-dispatch-report"
 VERSION = 1
 
+_FIELDS = "code name level headline operator arguments location notes help count".split()
 _RULE_FIELDS = ("code", "name", "level", "description", "help")
 
 
@@ -22,26 +23,17 @@ def write(diagnostics: Sequence[Diagnostic], ok: bool) -> str:
         "format": FORMAT,
         "version": VERSION,
         "ok": ok,
-        "diagnostics": [
-            {
-                "code": item.code,
-                "name": item.name,
-                "level": item.level,
-                "headline": item.headline,
-                "operator": item.operator,
-                "arguments": item.arguments,
-                "location": dataclasses.asdict(item.location),
-                "notes": item.notes,
-                "help": item.help,
-                "count": item.count,
-            }
-            for item in diagnostics
-        ],
+        "diagnostics": [_record(item) for item in diagnostics],
         "rules": [
             {name: getattr(rules[code], name) for name in _RULE_FIELDS} for code in sorted(rules)
         ],
     }
     return json.dumps(document, indent=2)
+
+
+def _record(item: Diagnostic) -> dict[str, Any]:
+    record = {name: getattr(item, name) for name in _FIELDS}
+    return record | {"location": dataclasses.asdict(item.location)}
 
 
 def read(text: str | bytes) -> list[Diagnostic]:

@@ -1,4 +1,4 @@
-"""Diagnostics as Markdown. Users' text appears only as code, where it has no meaning."""
+"""Diagnostics as Markdown. Users' text is always quoted as code, so it cannot add markup."""
 
 import re
 from collections.abc import Iterable, Sequence

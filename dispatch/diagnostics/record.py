@@ -1,4 +1,4 @@
-"""The one record that every step reports through, and the error that carries such records."""
+"""`Diagnostic`, the record in which every stage reports a finding, and its text form."""
 
 import dataclasses
 import os

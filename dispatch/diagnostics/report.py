@@ -1,4 +1,4 @@
-"""A run's diagnostics as a whole: grouped, ordered, logged, raised and saved."""
+"""The report, which holds all diagnostics of a run, and the error that carries one."""
 
 import collections
 import dataclasses
@@ -13,7 +13,7 @@ from dispatch.diagnostics import json_format, markdown_format, sarif_format
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.rules import Level, checked
 
-FORMATS = {"text": ".txt", "json": ".json", "markdown": ".md", "sarif": ".sarif"}
+FORMAT_OF_SUFFIX = {".txt": "text", ".json": "json", ".md": "markdown", ".sarif": "sarif"}
 LOGGER = logging.getLogger("dispatch")
 
 _LOGGING_LEVELS = {
@@ -72,15 +72,16 @@ class Report:
     @checked
     def render(self, format: str) -> str:
         """Render as "text", "json", "markdown" or "sarif"."""
-        if format not in FORMATS:
-            raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+        if format not in (known := FORMAT_OF_SUFFIX.values()):
+            raise ValueError(f"unknown format {format!r}; choose from {', '.join(known)}")
         text: str = getattr(self, f"to_{format}")()
         return text
 
     @checked
     def save(self, path: files.PathLike, format: str | None = None) -> None:
         """Write the report to a file, by default in the format that its suffix names."""
-        files.write_text(path, self.render(format or format_of(path)) + "\n")
+        format = format or FORMAT_OF_SUFFIX.get(pathlib.Path(path).suffix.lower(), "text")
+        files.write_text(path, self.render(format) + "\n")
 
     @classmethod
     @checked
@@ -98,12 +99,6 @@ class Report:
         return f"<Report: {self.summary()}>"
 
 
-def format_of(path: files.PathLike) -> str:
-    """Return the format that a file's suffix names, or "text"."""
-    suffix = pathlib.Path(path).suffix.lower()
-    return next((name for name, ending in FORMATS.items() if ending == suffix), "text")
-
-
 def log(diagnostics: Iterable[Diagnostic]) -> None:
     """Send diagnostics to the `dispatch` logger, which renders only those that get shown."""
     for item in diagnostics:
@@ -113,7 +108,7 @@ def log(diagnostics: Iterable[Diagnostic]) -> None:
 
 
 class DispatchError(RuntimeError):
-    """A refusal. `report` and `diagnostics` hold every problem that was found."""
+    """A call or a model is refused. `report` and `diagnostics` hold every problem found."""
 
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
         super().__init__()
@@ -138,4 +133,4 @@ class DispatchError(RuntimeError):
 
 
 class RegistrationError(DispatchError, ValueError):
-    """A refusal to register a function."""
+    """Raised when a function cannot be registered."""

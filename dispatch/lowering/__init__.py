@@ -1,1 +1,1 @@
-"""Traces a candidate, checks what it emits against a target, and repairs it."""
+"""Lowers aten calls to ONNX nodes: traces an overload, checks its nodes, and repairs them."""

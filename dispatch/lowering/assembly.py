@@ -117,8 +117,7 @@ class Assembly:
         except DispatchError as error:
             self.diagnostics += map(LazyLocation.of(node).attach, error.diagnostics)
             return results.stand_in(example_of(node))
-        if not findings.is_plain(match, translation):
-            self.diagnostics += findings.explain(prover, match, translation, LazyLocation.of(node))
+        self.diagnostics += findings.explain(prover, match, translation, LazyLocation.of(node))
         for attempt in (translation, *translation.failures):
             self.used.update(item for item in attempt.overloads if item.custom)
         pairs = map(results.listed, (translation.results, bound.expected))

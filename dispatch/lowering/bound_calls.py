@@ -42,7 +42,7 @@ class BoundCall(NamedTuple):
         return cls(operator, keywords, examples_of(arranged), operands, expected, used)
 
     def with_result_dtype(self) -> Self:
-        """Spell out a factory's omitted dtype, which eager infers from numbers and defaults."""
+        """Fill in the `dtype` that a call such as `torch.full` omits, from its fake result."""
         position = traits.of(self.operator).result_dtype_option
         if position is None or self.examples[position] is not None:
             return self

@@ -31,11 +31,8 @@ def known_results(bound: BoundCall) -> Any:
         return pytree.tree_map(_real, bound.expected)
     given = [item for item in pytree.tree_leaves(bound.examples) if isinstance(item, TRACED)]
     is_random = torch.Tag.nondeterministic_seeded in operator.overload.tags
-    if (
-        is_random
-        or not all(map(_is_empty, given))
-        or sum(map(torch.numel, expected)) > _MAX_ELEMENTS
-    ):
+    is_large = sum(map(torch.numel, expected)) > _MAX_ELEMENTS
+    if is_random or is_large or not all(map(_is_empty, given)):
         return None
     examples = pytree.tree_map_only(torch.Tensor, _real, bound.examples)
     args, kwargs = operator.split(examples, bound.keywords)
@@ -53,7 +50,7 @@ def dynamic_shapes(bound: BoundCall) -> list[list[Any]] | None:
     Each size is a number, or an operand with the axis of it that has this size.
     """
     expected = results.listed(bound.expected)
-    if not expected or not all(map(_has_empty_axis, expected)) or not bound.operator.is_torchs:
+    if not expected or not all(map(_has_empty_axis, expected)) or not bound.operator.is_from_torch:
         return None
     pairs = zip(*map(pytree.tree_leaves, (bound.examples, bound.operands)), strict=True)
     sources = {

@@ -1,4 +1,4 @@
-"""Puts what a proof found into diagnostics."""
+"""Turns the outcome of translating a call into diagnostics."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -18,28 +18,25 @@ from dispatch.matching.match import Match
 def explain(
     prover: Prover, match: Match, translation: Translation, place: LazyLocation
 ) -> list[Diagnostic]:
-    """Return all that there is to say about one call."""
+    """Return the errors, warnings and notes for one call. Most calls have none."""
     ranking = match.ranking
     call, subject = ranking.call, messages.subject(ranking.call)
     about = functools.partial(messages.about, call, place)
     if translation.fault:
-        return [*_crashes(about, translation), _refusal(prover, match, translation, place)]
-    found = messages.of_crashes(call, place, translation.crashed) + _crashes(about, translation)
+        return [*_crashed_patterns(about, translation), _refusal(prover, match, translation, place)]
+    found = messages.of_crashes(call, place, translation.crashed_candidates)
+    found += _crashed_patterns(about, translation)
     if translation.candidate is not None:
-        rival = ranking.rival(translation.candidate)
-        found += messages.of_choice(call, place, translation.candidate, rival)
-        # Converting a lone operand, as `cumsum` does a mask, is the operator's own meaning.
+        tied = ranking.tied_with(translation.candidate)
+        found += messages.of_choice(call, place, translation.candidate, tied)
+        # No note for promoting a single operand, as `cumsum` of a mask does: that is expected.
         promoted = [call.arguments[position].kind for position in call.promotion.operands]
         if translation.candidate.casts and not translation.grade and promoted != [TENSOR]:
             found.append(messages.of_casts(call, place, translation.candidate.casts))
     for failure in translation.failures:
         overload = failure.candidate.overload if failure.candidate else None
-        if (
-            overload
-            and overload.custom
-            and overload not in translation.overloads
-            and not failure.is_declined
-        ):
+        is_unused = overload not in translation.overloads and not failure.is_declined
+        if overload and overload.custom and is_unused:
             headline = f"{overload.name} is not used for {subject}"
             notes = [failure, f"used instead: {translation.source}"]
             found.append(about(rules.CUSTOM_OVERLOAD_SKIPPED, headline, notes))
@@ -52,7 +49,7 @@ def explain(
             rule, option = rules.REPAIR_NOT_ALLOWED, translation.grade.name.lower()
             headline = f"{subject} needs a {option} repair through {wider}"
             help = f'allow it with repair="{option}" (--repair {option}), or use another dtype'
-        found.append(about(rule, headline, notes, _with_opset(prover, [translation], help)))
+        found.append(about(rule, headline, notes, _suggest_opset(prover, [translation], help)))
     if translation.rewrites:
         headline = f"{subject} is written through other operators"
         found.append(about(rules.NODE_REWRITTEN, headline, dict.fromkeys(translation.rewrites)))
@@ -65,19 +62,11 @@ def explain(
     return found
 
 
-def is_plain(match: Match, translation: Translation) -> bool:
-    """Say, without building them, that there are no diagnostics."""
-    if translation.fault or translation.grade or translation.failures or translation.crashed:
-        return False
-    if translation.unproven or translation.rewrites or translation.caveats or translation.crashes:
-        return False
-    if any(overload.note for overload in translation.overloads):
-        return False
-    return match.is_plain() and translation.candidate is match.chosen
-
-
-def _crashes(about: Callable[..., Diagnostic], translation: Translation) -> list[Diagnostic]:
-    crashes = [crash for item in (translation, *translation.failures) for crash in item.crashes]
+def _crashed_patterns(
+    about: Callable[..., Diagnostic], translation: Translation
+) -> list[Diagnostic]:
+    attempts = translation, *translation.failures
+    crashes = [crash for item in attempts for crash in item.pattern_crashes]
     headline = "a custom pattern crashed, and is not used"
     return [about(rules.PATTERN_CRASHED, headline, [crash]) for crash in dict.fromkeys(crashes)]
 
@@ -91,15 +80,15 @@ def _refusal(
         return match.ranking.refusal(place, match.declined, failures)
     if failures[0].illegal:
         rule, headline = rules.ILLEGAL_FOR_TARGET, f"the target cannot run {subject}"
-        help = _with_opset(prover, failures, rule.help)
+        help = _suggest_opset(prover, failures, rule.help)
     else:
         rule, headline = rules.TRANSLATION_FAILED, f"no translation of {subject} holds"
         help = messages.stub(call)
-    notes = dict.fromkeys(map(str, [*failures, *translation.crashed]))
+    notes = dict.fromkeys(map(str, [*failures, *translation.crashed_candidates]))
     return messages.about(call, place, rule, headline, notes, help)
 
 
-def _with_opset(prover: Prover, translations: Sequence[Translation], help: str) -> str:
+def _suggest_opset(prover: Prover, translations: Sequence[Translation], help: str) -> str:
     judge = prover.legaliser.judge
     opsets = [opset for item in translations if (opset := judge.first_legal_opset(item.illegal))]
     return f"opset_version={min(opsets)} needs no repair; else {help}" if opsets else help

@@ -1,5 +1,6 @@
 """Makes the casts and constants that a match asks for, and calls its function."""
 
+from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
@@ -15,6 +16,7 @@ from dispatch.matching.calls import Call
 from dispatch.matching.candidates import Candidate
 from dispatch.matching.signatures import ATTRIBUTE, INPUT, Parameter
 
+# torchlib's functions take -1 for "no dtype given".
 _NO_DTYPE = -1
 
 
@@ -36,13 +38,9 @@ def _promoted_dtype(call: Call, position: int, index: int) -> torch.dtype | None
 
 
 def retyped(builder: Builder, call: Call, bound: BoundCall, widen: bool) -> BoundCall:
-    """Return the call with its tensors promoted, and if wished its half floats in float32."""
+    """Return the call with its tensors promoted. With `widen`, its half floats become float32."""
 
     def retype(example: Any, operand: Any, position: int, index: int) -> tuple[Any, Any]:
-        if isinstance(example, list) and example:
-            items = enumerate(zip(example, operand, strict=True))
-            examples, values = zip(*(retype(*pair, position, i) for i, pair in items), strict=True)
-            return list(examples), list(values)
         dtype = _promoted_dtype(call, position, index)
         if isinstance(example, torch.Tensor):
             dtype = dtype or example.dtype
@@ -58,33 +56,34 @@ def retyped(builder: Builder, call: Call, bound: BoundCall, widen: bool) -> Boun
             return rounded, rounded
         return example, operand
 
-    arguments = enumerate(zip(bound.examples, bound.operands, strict=True))
-    pairs = [retype(example, operand, position, 0) for position, (example, operand) in arguments]
-    return bound._replace(
-        examples=[example for example, _ in pairs], operands=[value for _, value in pairs]
-    )
+    return _map_arguments(retype, bound)
 
 
 def converted(builder: Builder, candidate: Candidate, bound: BoundCall) -> BoundCall:
     """Return a promoted call with the further casts that a decomposition's annotations need."""
-    if all(cast.promotion for cast in candidate.casts):
-        return bound
 
-    def one(example: Any, operand: Any, place: tuple[int, int]) -> tuple[Any, Any]:
-        wanted = candidate.conversions.get(place)
+    def cast(example: Any, operand: Any, position: int, index: int) -> tuple[Any, Any]:
+        wanted = candidate.conversions.get((position, index))
         if not isinstance(example, torch.Tensor) or wanted in (None, example.dtype):
             return example, operand
         return fresh_like(example, wanted), convert(builder, operand, example.dtype, wanted, True)
 
-    examples, values = list(bound.examples), list(bound.operands)
-    for position, (example, operand) in enumerate(zip(examples, values, strict=True)):
-        if isinstance(example, list):
-            items = enumerate(zip(example, operand, strict=True))
-            pairs = [one(*pair, (position, index)) for index, pair in items]
-            examples[position], values[position] = [p[0] for p in pairs], [p[1] for p in pairs]
-        else:
-            examples[position], values[position] = one(example, operand, (position, 0))
-    return bound._replace(examples=examples, operands=values)
+    return bound if all(item.promotion for item in candidate.casts) else _map_arguments(cast, bound)
+
+
+def _map_arguments(change: Callable[..., tuple[Any, Any]], bound: BoundCall) -> BoundCall:
+    """Replace each argument, or each item of a list, in the examples and the operands alike."""
+
+    def visit(example: Any, operand: Any, position: int, index: int) -> tuple[Any, Any]:
+        if not (isinstance(example, list) and example):
+            return change(example, operand, position, index)
+        items = enumerate(zip(example, operand, strict=True))
+        examples, values = zip(*(visit(*pair, position, i) for i, pair in items), strict=True)
+        return list(examples), list(values)
+
+    arguments = enumerate(zip(bound.examples, bound.operands, strict=True))
+    pairs = [visit(*pair, position, 0) for position, pair in arguments]
+    return bound._replace(examples=[p[0] for p in pairs], operands=[p[1] for p in pairs])
 
 
 def invoke(builder: Builder, call: Call, candidate: Candidate, operands: list[Any]) -> Any:
@@ -92,7 +91,7 @@ def invoke(builder: Builder, call: Call, candidate: Candidate, operands: list[An
     layout, overload = candidate.layout, candidate.overload
     assert layout is not None
     values: dict[int, Any] = {}
-    for position, parameter in enumerate(layout.takers):
+    for position, parameter in enumerate(layout.parameter_for):
         if parameter is None:
             continue
         argument, operand = call.arguments[position], operands[position]

@@ -1,4 +1,8 @@
-"""Walks a match's candidates, in the dispatcher's order, until a translation holds."""
+"""Tries a match's candidates in the dispatcher's order, until one passes its proof.
+
+The proof traces the overload. The target must run every node, and the results must have eager's
+dtypes and shapes.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -23,7 +27,7 @@ from dispatch.matching.calls import Call
 from dispatch.matching.candidates import Candidate
 from dispatch.matching.dispatcher import SilentDispatcher
 from dispatch.matching.match import Match
-from dispatch.matching.overload import Decomposition, NoRightTranslationError, Overload, Precedence
+from dispatch.matching.overload import NoRightTranslationError, Overload, Precedence
 
 _WIDE = (torch.float64, torch.complex128)
 _FAILED_PROOFS = (InvalidNodeError, results.WrongResultError)
@@ -33,19 +37,19 @@ _Attempt = Callable[[], Translation]
 
 
 class Prover:
-    """Translates the calls of one graph. It chooses nothing that the dispatcher did not rank."""
+    """Translates the calls of one graph."""
 
     def __init__(self, dispatcher: SilentDispatcher, legaliser: Legaliser) -> None:
         self.dispatcher, self.legaliser = dispatcher, legaliser
         self._replayer = Replayer(legaliser, dispatcher, self._best)
 
     def resolve(self, bound: BoundCall) -> Match:
-        """Ask the dispatcher about a call that no FX node makes as it is."""
+        """Dispatch a call that has no FX node, such as one whose dtypes were widened."""
         args, kwargs = bound.operator.split(bound.examples, bound.keywords)
         return self.dispatcher.resolve(bound.operator.overload, *args, **kwargs)
 
     def prove(self, match: Match, bound: BoundCall, nodes: list[ir.Node]) -> Translation:
-        """Append the best translation to `nodes`. Its results are values of their own."""
+        """Append the best translation to `nodes`. Each result is a new value, never an input."""
         legaliser = self.legaliser
         legaliser.start(nodes)
         with legaliser.recording():
@@ -69,7 +73,7 @@ class Prover:
         return translation
 
     def survey(self, match: Match, bound: BoundCall) -> list[Translation]:
-        """Prove and price every candidate that `prove` could come to, and keep no node."""
+        """For `explain`: translate with every candidate and estimate its cost, keeping no node."""
         legaliser, found = self.legaliser, []
         legaliser.start([])
         match, bound = self._with_result_dtype(match, bound)
@@ -83,8 +87,8 @@ class Prover:
         return found
 
     def _with_result_dtype(self, match: Match, bound: BoundCall) -> tuple[Match, BoundCall]:
-        spelled = bound.with_result_dtype()
-        return (match, bound) if spelled is bound else (self.resolve(spelled), spelled)
+        explicit = bound.with_result_dtype()
+        return (match, bound) if explicit is bound else (self.resolve(explicit), explicit)
 
     def _best(self, match: Match, bound: BoundCall) -> Translation:
         """Return the first translation that needs no lossy repair, or else the least lossy."""
@@ -94,22 +98,24 @@ class Prover:
         candidates = self._candidates(match, bound, crashed)
         failures: list[Translation] = []
         best: Translation | None = None
-        kept: list[ir.Node] = []
+        best_nodes: list[ir.Node] = []
         for attempt in self._attempts(match, bound, candidates, failures):
             translation, nodes = attempt(), legaliser.take(start)
             if not translation.fault and (best is None or translation.grade < best.grade):
-                best, kept, nodes = translation, nodes, kept
-            legaliser.discard(nodes)
+                legaliser.discard(best_nodes)
+                best, best_nodes = translation, nodes
+            else:
+                legaliser.discard(nodes)
             if best is translation and self._is_good_enough(translation):
                 break
             failures.append(translation)
         if best is None:
             best = Translation("", fault="nothing holds")
-        elif best.is_priced and self._is_good_enough(best):
-            best, kept = self._cheapest(match, bound, candidates, best, kept)
-        legaliser.nodes += kept
+        elif best.has_cost and self._is_good_enough(best):
+            best, best_nodes = self._cheapest(match, bound, candidates, best, best_nodes)
+        legaliser.nodes += best_nodes
         best.failures = [failure for failure in failures if failure is not best]
-        best.crashed = tuple(crashed)
+        best.crashed_candidates = tuple(crashed)
         return best
 
     def _is_good_enough(self, translation: Translation) -> bool:
@@ -123,25 +129,27 @@ class Prover:
         bound: BoundCall,
         others: Iterator[Candidate],
         best: Translation,
-        kept: list[ir.Node],
+        best_nodes: list[ir.Node],
     ) -> tuple[Translation, list[ir.Node]]:
         """Among built-in candidates of equal fit, let the target's cost decide."""
         legaliser, start, first = self.legaliser, len(self.legaliser.nodes), best.candidate
         if first is None or first.overload.custom:
-            return best, kept
+            return best, best_nodes
         for candidate in others:
             if _fit(candidate) != _fit(first):
                 break
             if best.cost is None:
-                best.cost = legaliser.judge.cost(kept)
-            rival = self._call_or_widen(match.ranking.call, candidate, bound)
+                best.cost = legaliser.judge.cost(best_nodes)
+            other = self._call_or_widen(match.ranking.call, candidate, bound)
             nodes = legaliser.take(start)
-            if not rival.fault and rival.grade <= best.grade:
-                rival.cost = legaliser.judge.cost(nodes)
-                if rival.cost < best.cost:
-                    best, kept, nodes = rival, nodes, kept
-            legaliser.discard(nodes)
-        return best, kept
+            if not other.fault and other.grade <= best.grade:
+                other.cost = legaliser.judge.cost(nodes)
+            if other.cost is not None and other.cost < best.cost:
+                legaliser.discard(best_nodes)
+                best, best_nodes = other, nodes
+            else:
+                legaliser.discard(nodes)
+        return best, best_nodes
 
     def _attempts(
         self,
@@ -162,7 +170,7 @@ class Prover:
             yield functools.partial(self._call_or_widen, call, candidate, bound)
             if failures[-1].is_final:
                 return
-        if _has_halves(call) and (failures or ranking.rejected):
+        if _has_half_floats(call) and (failures or ranking.rejected):
             yield lambda: self._widen(call, bound, None, failures[0] if failures else None)
         function = (call.operator.slots and decomposition_of(call.operator.overload)) or None
         if function is not None and not self._replayer.is_active(function, bound):
@@ -179,10 +187,10 @@ class Prover:
                 yield candidate
 
     def _call_or_widen(self, call: Call, candidate: Candidate, bound: BoundCall) -> Translation:
-        """Prefer one float32 computation, as eager's, to rounding after each repaired node."""
+        """Trace a candidate. If half floats need repair, use float32 throughout, as eager does."""
         legaliser, start = self.legaliser, len(self.legaliser.nodes)
         narrow = self._call(call, candidate, bound)
-        if narrow.is_final or not (narrow.fault or narrow.illegal) or not _has_halves(call):
+        if narrow.is_final or not (narrow.fault or narrow.illegal) or not _has_half_floats(call):
             return narrow
         nodes = legaliser.take(start)
         wide = self._widen(call, bound, candidate.overload, narrow)
@@ -218,19 +226,19 @@ class Prover:
         return translation
 
     def _call(
-        self, call: Call, way: Candidate | Callable[..., Any], bound: BoundCall
+        self, call: Call, translator: Candidate | Callable[..., Any], bound: BoundCall
     ) -> Translation:
         """Trace one candidate or torch's decomposition, and prove what it emits."""
         legaliser, start = self.legaliser, len(self.legaliser.nodes)
-        translation = Translation.of(way)
-        widened = frozenset(cast.target for cast in getattr(way, "casts", ()))
+        translation = Translation.of(translator)
+        widened = frozenset(cast.target for cast in getattr(translator, "casts", ()))
         try:
-            if isinstance(way, Candidate) and not isinstance(way.overload.function, Decomposition):
+            if isinstance(translator, Candidate) and not translator.overload.is_decomposition:
                 legaliser.recorder.float_dtype = _float_dtype(call)
-                returned = operands.invoke(legaliser, call, way, bound.operands)
+                returned = operands.invoke(legaliser, call, translator, bound.operands)
             else:
-                returned = self._replayer.decompose(call, way, bound, translation)
-                # Each inner call has been proved, and what is left is the casts of the results.
+                returned = self._replayer.decompose(call, translator, bound, translation)
+                # The inner calls are already proved, so only the casts of the results are checked.
                 start = len(legaliser.nodes)
             if translation.fault:
                 return translation
@@ -239,7 +247,7 @@ class Prover:
             _record_failure(translation, error)
             return translation
         nodes = legaliser.prune(start, results.listed(translation.results))
-        translation.read(nodes, bound.expected)
+        translation.record_verdicts(nodes, bound.expected)
         for source, target in casts:
             if source.is_floating_point and not target.is_floating_point:
                 translation.repair(True, source, "an exact result is computed as a float")
@@ -260,7 +268,7 @@ def _record_failure(translation: Translation, error: Exception) -> None:
         translation.fault = f"it raised {describe_exception(error)}"
     else:
         overload = translation.candidate.overload
-        translation.fault = f"it {overload.crashed(error, overload.function)}"
+        translation.fault = f"it {overload.describe_crash(error, overload.function)}"
 
 
 def _fit(candidate: Candidate) -> tuple[int, ...]:
@@ -268,7 +276,7 @@ def _fit(candidate: Candidate) -> tuple[int, ...]:
     return candidate.score.fit, candidate.score.casts, candidate.score.width
 
 
-def _has_halves(call: Call) -> bool:
+def _has_half_floats(call: Call) -> bool:
     if not traits.of(call.operator).may_widen:
         return False
     return any(

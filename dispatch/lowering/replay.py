@@ -25,7 +25,7 @@ _MAX_DEPTH = 16
 
 
 class Replayer:
-    """Traces decompositions, remembers the traces, and knows which are under way."""
+    """Translates decompositions, and caches their traces."""
 
     def __init__(
         self,
@@ -38,34 +38,34 @@ class Replayer:
         self._active: list[tuple[Any, ...]] = []
 
     def is_active(self, function: Any, bound: BoundCall) -> bool:
-        """A decomposition that makes its own call again means the next candidate."""
+        """Say whether this decomposition is already handling this call, and so would recurse."""
         is_running = any(key[0] is function for key in self._active)
         return is_running and _key(function, bound) in self._active
 
     def decompose(
         self,
         call: Call,
-        way: Candidate | Callable[..., Any],
+        translator: Candidate | Callable[..., Any],
         bound: BoundCall,
         translation: Translation,
     ) -> Any:
         """Return the results of a candidate that is a decomposition, or of torch's own."""
         if len(self._active) >= _MAX_DEPTH:
             raise results.WrongResultError("its decompositions do not end")
-        function = way.overload.function if isinstance(way, Candidate) else way
+        function = translator.overload.function if isinstance(translator, Candidate) else translator
 
         def run(values: list[Any]) -> Any:
-            if isinstance(way, Candidate) and way.layout is not None:
-                return way.layout.invoke(
-                    function, way.overload.parameters, dict(enumerate(values)), call.operator
+            if isinstance(translator, Candidate) and translator.layout is not None:
+                return translator.layout.invoke(
+                    function, translator.overload.parameters, dict(enumerate(values)), call.operator
                 )
             args, kwargs = call.operator.split(values, call.keywords)
             slots = {slot.name: slot for slot in call.operator.slots or ()}
             return function(*args, **{k: v for k, v in kwargs.items() if v is not slots[k].default})
 
         promoted = operands.retyped(self._builder, call, bound, widen=False)
-        if isinstance(way, Candidate):
-            promoted = operands.converted(self._builder, way, promoted)
+        if isinstance(translator, Candidate):
+            promoted = operands.converted(self._builder, translator, promoted)
         key = _key(function, promoted)
         if key not in self._traces:
             self._traces[key] = decomposition.trace(run, promoted.examples)

@@ -1,4 +1,4 @@
-"""Holds what a translation returned against what eager PyTorch returns."""
+"""Checks a translation's results against the dtypes and shapes that eager PyTorch returns."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -48,7 +48,7 @@ def _dimension(dim: Any, names_unknown_sizes: bool) -> int | str | None:
 
 
 def stand_in(example: Any) -> Any:
-    """Return typed values that no node makes, in the structure of a fake result."""
+    """Return placeholders for a fake result: typed ONNX values that no node produces."""
     if isinstance(example, list | tuple):
         return [stand_in(item) for item in example]
     return annotate(Value(), example)
@@ -64,7 +64,7 @@ def conform(
     """
     casts: list[tuple[torch.dtype, torch.dtype]] = []
 
-    def one(value: Any, example: Any) -> ir.Value:
+    def conformed(value: Any, example: Any) -> ir.Value:
         dtype = describe(example).dtype
         if dtype is None:
             return value if isinstance(value, ir.Value) else Value()
@@ -93,15 +93,13 @@ def conform(
     if not isinstance(expected, list | tuple):
         if isinstance(returned, Sequence) and len(returned) == 1:
             (returned,) = returned
-        return one(returned, expected), casts
+        return conformed(returned, expected), casts
     if callable(returned):
-        # The arguments of a split do not say into how many pieces, where its sizes are dynamic.
+        # A split of a dynamic size cannot know its number of pieces, so it returns a function.
         returned = returned(len(expected))
     positions = range(len(expected)) if used is None else sorted(used)
     if isinstance(returned, ir.Value) and type(returned.type) is ir.SequenceType:
-        indices = [
-            builder.constant(position, ir.DataType.INT64) for position in range(len(expected))
-        ]
+        indices = [builder.constant(index, ir.DataType.INT64) for index in range(len(expected))]
         returned = [builder.emit("SequenceAt", [returned, index])[0] for index in indices]
     elif not isinstance(returned, Sequence):
         returned = [returned]
@@ -111,7 +109,7 @@ def conform(
         )
     results: list[ir.Value] = [Value() for _ in expected]
     for position in positions:
-        results[position] = one(returned[position], expected[position])
+        results[position] = conformed(returned[position], expected[position])
     return results, casts
 
 

@@ -33,16 +33,16 @@ class Translation:
         is_final: Whether the fault rules out every other translation too.
         is_declined: Whether the fault is that the overload declined the call.
         repairs: What was repaired, and why.
-        computed_in: The dtype of the gravest repair.
+        computed_in: The dtype of the most lossy repair.
         illegal: The nodes that the target objected to, repaired or not.
         unproven: What the target could not judge.
         rewrites: The nodes that the target does not run and patterns replaced, and how.
         patterns: The names of all the patterns that took part.
-        caveats: How its answers can differ from eager's, by the target's word or our own.
-        is_priced: Whether the target gave one of its nodes a cost.
+        caveats: How its answers can differ from eager's.
+        has_cost: Whether the target gave one of its nodes a cost.
         cost: The target's estimate of its time, where translations were compared.
-        crashes: What the user's patterns raised.
-        crashed: The candidates whose predicates raised.
+        pattern_crashes: What the user's patterns raised.
+        crashed_candidates: The candidates whose predicates raised.
         overloads: Every overload that took part, inside decompositions too.
         failures: The attempts before this one.
     """
@@ -61,27 +61,28 @@ class Translation:
     rewrites: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
-    is_priced: bool = False
+    has_cost: bool = False
     cost: float | None = None
-    crashes: tuple[str, ...] = ()
-    crashed: tuple[Candidate, ...] = ()
+    pattern_crashes: tuple[str, ...] = ()
+    crashed_candidates: tuple[Candidate, ...] = ()
     overloads: tuple[Overload, ...] = ()
     failures: Sequence["Translation"] = ()
 
     @classmethod
-    def of(cls, way: Candidate | Callable[..., Any]) -> "Translation":
+    def of(cls, translator: Candidate | Callable[..., Any]) -> "Translation":
         """Start the translation by a candidate, or by torch's decomposition."""
-        if not isinstance(way, Candidate):
+        if not isinstance(translator, Candidate):
             return cls("torch's decomposition")
-        origin = "custom" if way.overload.custom else "built-in"
-        started = cls(f"{origin} {way.overload.name}", way, overloads=(way.overload,))
-        for cast in way.casts:
+        overload = translator.overload
+        origin = "custom" if overload.custom else "built-in"
+        started = cls(f"{origin} {overload.name}", translator, overloads=(overload,))
+        for cast in translator.casts:
             if not cast.promotion:
-                started.repair(cast.lossy, cast.target, f"{way.overload.name} needs {cast}")
+                started.repair(cast.lossy, cast.target, f"{overload.name} needs {cast}")
         return started
 
     def repair(self, lossy: bool, dtype: torch.dtype | None, *reasons: str) -> None:
-        """Record a repair. The gravest come first."""
+        """Record a repair. The most lossy come first."""
         grade = Grade.LOSSY if lossy else Grade.SAFE
         if grade > self.grade:
             self.grade, self.computed_in, self.repairs = grade, dtype, (*reasons, *self.repairs)
@@ -89,7 +90,7 @@ class Translation:
             self.repairs += reasons
 
     def include(self, inner: "Translation") -> None:
-        """Take on what was found for one call inside a decomposition."""
+        """Add what was found for one call inside a decomposition."""
         if inner.grade:
             self.repair(inner.grade is Grade.LOSSY, inner.computed_in, *inner.repairs)
         self.illegal += inner.illegal
@@ -97,27 +98,27 @@ class Translation:
         self.rewrites += inner.rewrites
         self.patterns += inner.patterns
         self.caveats += inner.caveats
-        self.is_priced |= inner.is_priced
-        self.crashes += inner.crashes
+        self.has_cost |= inner.has_cost
+        self.pattern_crashes += inner.pattern_crashes
         self.overloads += inner.overloads
 
-    def read(self, nodes: Sequence[ir.Node], expected: Any) -> None:
-        """Take on the target's verdicts on the nodes that a function emitted."""
+    def record_verdicts(self, nodes: Sequence[ir.Node], expected: Any) -> None:
+        """Record the target's verdicts on the nodes that a function emitted."""
         if self.candidate and self.candidate.overload.precedence is Precedence.TORCHLIB:
             for node in with_subgraphs(nodes):
-                if loss := _loss_in(node, expected):
+                if loss := _precision_loss(node, expected):
                     self.repair(True, torch.float32, loss)
         for objection in objections.on(nodes):
-            self._take_on(objection)
+            self._record_objection(objection)
 
-    def _take_on(self, objection: Objection) -> None:
+    def _record_objection(self, objection: Objection) -> None:
         node, verdict, answer, crashes = objection
-        self.crashes += crashes
+        self.pattern_crashes += crashes
         self.patterns += (answer.name,) if isinstance(answer, Pattern) else ()
         if verdict.legal is None:
             self.unproven += (verdict.reason or f"the target cannot judge {node}",)
         elif verdict.legal:
-            self.is_priced |= verdict.cost is not None
+            self.has_cost |= verdict.cost is not None
             self.caveats += (verdict.reason,) if verdict.reason and answer is None else ()
         elif answer is None:
             self.illegal += (node,)
@@ -125,21 +126,21 @@ class Translation:
         elif isinstance(answer, Widening):
             self.illegal += (node,)
             self.repair(answer.lossy, answer.target, verdict.reason)
-        elif not verdict.wrong and _is_the_targets(objection):
+        elif not verdict.wrong and _is_caused_by_target(objection):
             self.rewrites += (f"{verdict.reason}; the pattern {answer.name} replaces it",)
 
     def __str__(self) -> str:
         return f"{self.source}: {self.fault or (self.repairs or ('holds',))[0]}"
 
 
-def _is_the_targets(objection: Objection) -> bool:
-    """Spelling a node as the model's opset does is no news to the user."""
+def _is_caused_by_target(objection: Objection) -> bool:
+    """A rewrite that only adapts a node to the model's opset is not worth a note."""
     node, reason = objection.node, objection.verdict.reason
     return specification.judge(node).legal is not False and not reason.startswith(CHANGED)
 
 
-def _loss_in(node: ir.Node, expected: Any) -> str | None:
-    """Find where a built-in function itself rounds away what the call's dtypes hold."""
+def _precision_loss(node: ir.Node, expected: Any) -> str | None:
+    """Describe how a node of a torchlib function loses precision, or return None."""
     given = node.inputs[0].dtype if node.inputs and node.inputs[0] else None
     if given is ir.DataType.DOUBLE:
         for name, attribute in node.attributes.items():

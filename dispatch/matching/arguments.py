@@ -30,8 +30,8 @@ class Argument(NamedTuple):
 
     Attributes:
         kind: One of the constants above.
-        dtype: Of a tensor; or bool, int64, float64 or complex128 for a number or symbol, which
-            keeps `True`, `1` and `1.0` apart.
+        dtype: A tensor's dtype. A number or symbol has bool, int64, float64 or complex128,
+            so that `True`, `1` and `1.0` compare as different.
         value: A constant's value, a list's items, or for a tensor whether it has no dimensions.
     """
 
@@ -74,7 +74,7 @@ _TENSORS = {
     if isinstance(dtype, torch.dtype)
 }
 _NONE = Argument(NONE)
-# The generated constructor of a named tuple costs more than the rest of `describe`.
+# A named tuple's own constructor would take longer than all the rest of `describe`.
 _new = tuple.__new__
 
 
@@ -87,7 +87,7 @@ def example_of(node: Node) -> Any:
 def examples_of(value: Any) -> Any:
     """Return an FX argument, or a list of them, with fake values in place of nodes."""
     if type(value) is Node:
-        # This is `example_of`, written out since lists on the warm path come through here.
+        # `example_of`, inlined: cached dispatch comes here for each item of a list.
         meta = value.meta
         return meta["val"] if "val" in meta else meta.get("example_value")
     return [*map(examples_of, value)] if isinstance(value, _LISTS) else value

@@ -1,4 +1,4 @@
-"""Holds one overload against one call: binds type variables, and finds casts or reasons."""
+"""Matches one overload to one call: finds the casts that make it fit, or why none does."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ from dispatch.matching.overload import Layout, Overload, Precedence
 from dispatch.matching.signatures import ANYTHING, ATTRIBUTE, INPUT, Parameter
 
 _PYTHON_TYPES = {dtype: python for python, dtype in NUMBER_DTYPES.items()}
-_NUMBER_LADDER = tuple(NUMBER_DTYPES)
+_NUMBER_TYPES = tuple(NUMBER_DTYPES)
 _new = tuple.__new__
 
 # One tensor or number of an argument: its position, its index in a list, and its parameter.
@@ -36,7 +36,7 @@ _Member = tuple[int, int, Parameter, Argument]
 
 
 class Binder:
-    """Binds overloads to one call, and remembers whether anything but types decided."""
+    """Binds overloads to one call. `reads_values` says whether a value or rank played a part."""
 
     __slots__ = ("call", "casts", "conversions", "distance", "reads_values", "reasons", "unknowns")
 
@@ -60,17 +60,17 @@ class Binder:
         self.conversions: dict[tuple[int, int], torch.dtype] = {}
         self.distance = 0
         if call.promoted is not call.arguments:
-            self._note_promotion(layout)
+            self._add_promotion_casts(layout)
         groups: dict[Any, list[_Member]] = {}
-        for position, parameter in enumerate(layout.takers):
+        for position, parameter in enumerate(layout.parameter_for):
             argument = call.promoted[position]
             if parameter is None:
-                self._drop(position, layout.names[position])
+                self._check_unused(position, layout.names[position])
             elif argument.kind is TENSOR and parameter.form is INPUT and not parameter.is_list:
                 key = parameter.variable or position
                 groups.setdefault(key, []).append((position, 0, parameter, argument))
             else:
-                self._take(position, parameter, groups, layout.names[position])
+                self._check_argument(position, parameter, groups, layout.names[position])
         bindings: tuple[tuple[str, torch.dtype], ...] = ()
         for members in groups.values():
             dtype = self._solve(members, overload)
@@ -96,16 +96,16 @@ class Binder:
         given = dtypes.name(dtype) if dtype else "untyped"
         return Reason(Fault.TYPE, next(iter(layout.names), ""), given, wanted)
 
-    def _note_promotion(self, layout: Layout) -> None:
+    def _add_promotion_casts(self, layout: Layout) -> None:
         for position in self.call.promotion.operands:
-            taker = layout.takers[position]
+            parameter = layout.parameter_for[position]
             pairs = leaves(self.call.arguments[position]), leaves(self.call.promoted[position])
             for before, after in zip(*pairs, strict=True):
                 if before.kind is TENSOR and before.dtype is not after.dtype:
-                    name = taker.name if taker else layout.names[position]
+                    name = parameter.name if parameter else layout.names[position]
                     self.casts += (Cast(name, before.dtype, after.dtype, False, True),)  # type: ignore[arg-type]
 
-    def _drop(self, position: int, name: str) -> None:
+    def _check_unused(self, position: int, name: str) -> None:
         argument, slots = self.call.arguments[position], self.call.operator.slots
         if traits.ignores(self.call.operator, name, argument):
             return
@@ -118,7 +118,7 @@ class Binder:
         if not unchanged:
             self.reasons += (Reason(Fault.DROPPED, name, str(argument)),)
 
-    def _take(
+    def _check_argument(
         self, position: int, parameter: Parameter, groups: dict[Any, list[_Member]], name: str
     ) -> None:
         form = parameter.form
@@ -161,8 +161,8 @@ class Binder:
             is_text = leaf.kind is STRING and str not in parameter.allowed
             return leaf.kind not in (OTHER, GRAPH) and not is_text
         if leaf.kind is NUMBER:
-            ladder = _NUMBER_LADDER[_NUMBER_LADDER.index(_PYTHON_TYPES[leaf.dtype]) :]  # type: ignore[index]
-            for distance, python in enumerate(ladder):
+            wider_types = _NUMBER_TYPES[_NUMBER_TYPES.index(_PYTHON_TYPES[leaf.dtype]) :]  # type: ignore[index]
+            for distance, python in enumerate(wider_types):
                 if python in parameter.allowed:
                     self.distance += distance
                     return True
@@ -177,7 +177,7 @@ class Binder:
         self.reasons += (Reason(Fault.TYPE, parameter.name, given, parameter.wanted()),)
 
     def _solve(self, members: list[_Member], overload: Overload) -> torch.dtype | None:
-        """Find the one dtype that these members take."""
+        """Find one dtype for all the arguments that share a type variable or a parameter."""
         _, _, parameter, first = members[0]
         dtype, allowed = first.dtype, parameter.allowed
         if dtype in allowed:
@@ -218,7 +218,7 @@ class Binder:
             choices = []
         else:
             choices = [(common, False)] if common in allowed else []
-            # A supplement is exact about the calls it is for; the built-in keeps the rest.
+            # Never cast to fit one of our own overloads: other dtypes are left to torchlib.
             if overload.custom or overload.precedence is Precedence.TORCHLIB:
                 choices += casting.choices(common, allowed)
         found = next((choice for choice in choices if casting.holds_all(choice[0], scalars)), None)

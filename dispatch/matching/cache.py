@@ -1,8 +1,8 @@
 """Remembers rankings for one snapshot of a registry, within a fixed bound.
 
-There are two levels. `rankings` is keyed on everything about a call. `paths` is a tree keyed on
-types alone, which a node can walk without building a key; it holds only rankings that no
-value or rank had a part in. A leaf has the match itself, or a shortcut that asks the predicates.
+There are two levels. `rankings` is keyed on everything about a call. `paths` is faster: nested
+dicts with one level for each argument's type, so a look-up builds no key. It holds only rankings
+that types alone decided. A leaf has the match, or a shortcut that first calls `when` predicates.
 """
 
 from typing import Any
@@ -19,12 +19,12 @@ from dispatch.matching.registry import Snapshot
 # One unit is a candidate, an argument or a list item: roughly 200 bytes.
 MAX_UNITS = 100_000
 
-# An argument of one of these types takes the branch of its type.
+# For an argument of one of these types, the key in the tree is the type itself.
 PLAIN_TYPES = frozenset(
     {int, float, bool, complex, str, type(None), torch.device, torch.layout, torch.memory_format}
 )
 _SYMBOL_TYPES = frozenset({torch.SymInt, torch.SymFloat, torch.SymBool})
-MATCH, SHORTCUT = None, 0
+MATCH, SHORTCUT = None, 0  # The keys of a leaf.
 
 
 class Cache:
@@ -51,7 +51,7 @@ class Cache:
         for step in steps:
             tree = tree.setdefault(step, {})
         best = Match(ranking)
-        if best.chosen.overload.when or best.is_about_its_node():
+        if best.chosen.overload.when or best.needs_location():
             tree[SHORTCUT] = shortcuts.shortcut(ranking, node)
         else:
             tree[MATCH] = best
@@ -59,7 +59,7 @@ class Cache:
 
 
 def step_for(argument: Any) -> Any:
-    """Return the branch of the tree that an argument takes. Raises a KeyError if it has none."""
+    """Return an argument's key in the tree. Raises a KeyError if the tree cannot hold it."""
     kind = type(argument)
     if kind is Node:
         value = argument.meta["val"]

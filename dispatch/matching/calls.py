@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dispatch._torch.internals import schema_of_operator
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.diagnostics.report import DispatchError
@@ -118,10 +117,5 @@ def _retype(argument: Argument, dtype: Any) -> Argument:
 
 
 def _invalid(operator: Operator, fault: str) -> DispatchError:
-    notes = (
-        (f"the schema is {schema_of_operator(operator.overload)}",)
-        if operator.slots is not None
-        else ()
-    )
-    headline = f"invalid call of {operator.name}: {fault}"
+    headline, notes = f"invalid call of {operator.name}: {fault}", operator.schema_notes()
     return DispatchError([Diagnostic(rules.INVALID_CALL, headline, operator.name, notes=notes)])

@@ -88,13 +88,13 @@ class Reason(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """One overload held against one call. It is viable if it has a score.
+    """How well one overload fits one call. It can take the call if it has a score.
 
     Attributes:
-        reasons: Why it is not viable.
+        reasons: Why it cannot take the call.
         bindings: The dtype of each type variable, by name.
         unknowns: Parameters whose argument could not be checked.
-        conversions: For each argument position, the dtypes that the function is to receive.
+        conversions: The dtype to pass, by argument position and index within a list.
     """
 
     overload: Overload

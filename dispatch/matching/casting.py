@@ -1,4 +1,4 @@
-"""Chooses, among the dtypes that a constraint allows, the one that keeps the most."""
+"""Chooses, among the dtypes that a parameter allows, the one that loses least information."""
 
 import functools
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ def choices(source: torch.dtype, allowed: frozenset[torch.dtype]) -> list[tuple[
     if source not in dtypes.TO_ONNX and source not in dtypes.REAL_PART:
         return []
     category = dtypes.category(source)
-    # Casting down the ladder, as from a float to an integer, is a different computation.
+    # A cast to a lower category, as from a float to an integer, would change the computation.
     usable = [
         dtype
         for dtype in _BY_WIDTH
@@ -54,12 +54,12 @@ def choices(source: torch.dtype, allowed: frozenset[torch.dtype]) -> list[tuple[
     ]
     safe = [dtype for dtype in usable if dtypes.contains(dtype, source)]
     if source in dtypes.EXACT:
-        # Bools get summed, and 256 of them wrap to False in a byte; halves count no better.
-        roomy = [dtype for dtype in safe if dtype.itemsize >= 4]
+        # The operator may sum its input: 256 bools overflow a byte, and half floats drop digits.
+        wide = [dtype for dtype in safe if dtype.itemsize >= 4]
         if source is torch.bool:
-            safe = roomy
+            safe = wide
         else:
-            safe = [dtype for dtype in safe if dtype in dtypes.INTEGERS or dtype in roomy]
+            safe = [dtype for dtype in safe if dtype in dtypes.INTEGERS or dtype in wide]
     lossy = sorted(
         (dtype for dtype in usable if dtype not in safe),
         key=lambda dtype: (-dtype.itemsize, dtypes.category(dtype)),

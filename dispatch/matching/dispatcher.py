@@ -25,7 +25,8 @@ from dispatch.matching.operators import Operator
 from dispatch.matching.ranking import Ranking
 from dispatch.matching.registry import BaseRegistry
 
-# A small graph is quicker without paths for calls that it makes only once.
+# Up to this many distinct calls, a call enters the cache's tree only when it is seen again.
+# Adding it at once would slow small graphs down.
 _FEW_RANKINGS = 64
 
 
@@ -45,7 +46,7 @@ class Dispatcher:
         Raises:
             DispatchError: If no overload takes the node's arguments, even with casts.
         """
-        # This runs once per node of every graph, so the commonest steps are written out.
+        # This runs for every node, so the common cases of `step_for` are inlined.
         cache = self._cache
         try:
             if cache.snapshot is self.registry.snapshot:
@@ -81,22 +82,11 @@ class Dispatcher:
         """
         return self._match(operator, args, kwargs, None)
 
-    def _current_cache(self) -> Cache:
-        cache, snapshot = self._cache, self.registry.snapshot
-        if cache.snapshot is not snapshot or cache.units > MAX_UNITS:
-            cache = self._cache = Cache(snapshot)
-        return cache
-
     def _rank(
         self, cache: Cache, operator: Operator, arguments: tuple[Argument, ...], keywords: Any
     ) -> Ranking:
-        key = (
-            operator.name,
-            operator.slots is None,
-            arguments,
-            keywords,
-            torch.get_default_dtype(),
-        )
+        default_dtype = torch.get_default_dtype()
+        key = operator.name, operator.slots is None, arguments, keywords, default_dtype
         ranking = cache.rankings.get(key)
         if ranking is None:
             ranking = Ranking(calls.make_call(operator, arguments, keywords), cache.snapshot)
@@ -108,32 +98,37 @@ class Dispatcher:
         return ranking
 
     def _match(self, target: Any, args: Any, kwargs: Any, node: Node | None) -> Match:
-        cache = self._current_cache()
+        cache, snapshot = self._cache, self.registry.snapshot
+        if cache.snapshot is not snapshot or cache.units > MAX_UNITS:
+            cache = self._cache = Cache(snapshot)
         try:
             operator = operators.identify(target) if node is None else operators.of_node(node)
             arguments = calls.describe_all(operator, args, kwargs)
             keywords = tuple(kwargs) if operator.slots is None else ()
             ranking = self._rank(cache, operator, arguments, keywords)
         except DispatchError as error:
-            raise self._refusal(list(map(_place_of(node).attach, error.diagnostics))) from None
+            raise self._refusal(list(map(_location_of(node).attach, error.diagnostics))) from None
         is_new, ranking.is_new = ranking.is_new, False
         viable = ranking.viable
         if node is not None and viable and (not is_new or len(cache.rankings) > _FEW_RANKINGS):
-            is_refusable = self._warnings_as_errors and any(item.casts for item in viable)
-            if not (ranking.reads_values or is_refusable):
+            may_be_refused = self._warnings_as_errors and any(item.casts for item in viable)
+            if not (ranking.reads_values or may_be_refused):
                 cache.add_path(node, ranking)
-        if viable and viable[0].overload.when is None and (match := Match(ranking)).is_plain():
-            return match
+        if viable and viable[0].overload.when is None:
+            match = Match(ranking)
+            if not (match.needs_location() or ranking.tied_with(viable[0])):
+                return match
 
         def examples() -> list[Any]:
             return list(examples_of(operator.arrange(args, kwargs)))
 
-        declined = itertools.takewhile(lambda item: item.score is None, ranking.judged(examples))
-        match = Match(ranking, tuple(declined), _place_of(node))
-        self._announce(match, is_new)
+        candidates = ranking.apply_predicates(examples)
+        declined = itertools.takewhile(lambda item: item.score is None, candidates)
+        match = Match(ranking, tuple(declined), _location_of(node))
+        self._raise_or_log(match, is_new)
         return match
 
-    def _announce(self, match: Match, is_new: bool) -> None:
+    def _raise_or_log(self, match: Match, is_new: bool) -> None:
         """Raise if the match is a refusal, and log it on the first sight of its call."""
         if not match.is_found:
             raise self._refusal(match.diagnostics)
@@ -149,14 +144,14 @@ class Dispatcher:
 
 
 class SilentDispatcher(Dispatcher):
-    """The dispatcher of a proof, which has the last word and so does the reporting.
+    """The dispatcher that `export` uses. It logs nothing, because the export reports the outcome.
 
-    It logs nothing, and answers a call that no overload takes with a match that is not found:
-    torch's decomposition may still serve.
+    Where no overload takes a call, it returns a match whose `is_found` is false instead of raising,
+    so that torch's decomposition can still be tried.
     """
 
     @override
-    def _announce(self, match: Match, is_new: bool) -> None:
+    def _raise_or_log(self, match: Match, is_new: bool) -> None:
         return
 
     @override
@@ -164,5 +159,5 @@ class SilentDispatcher(Dispatcher):
         return DispatchError(diagnostics)
 
 
-def _place_of(node: Node | None) -> LazyLocation:
+def _location_of(node: Node | None) -> LazyLocation:
     return LazyLocation.of(node) if node else LazyLocation()

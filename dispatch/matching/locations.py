@@ -18,7 +18,7 @@ _FRAME = re.compile(r'File "([^\n]+)", line (\d+)[^\n]*(?:\n {4}([^\n]*))?')
 _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__))
 )
-# Where the model is one of torch's layers, its line is the best that there is.
+# If the model is one of torch's layers, no frame is the user's, and the layer's line is shown.
 _LAYERS = os.path.dirname(torch.nn.__file__) + os.sep
 
 
@@ -48,14 +48,8 @@ class LazyLocation(NamedTuple):
     def of(cls, node: Node) -> "LazyLocation":
         """Take the metadata that torch.export left."""
         get = node.meta.get
-        fields = (
-            node.name,
-            get("nn_module_stack"),
-            get("stack_trace"),
-            get("from_node"),
-            get(WRITTEN_OPERATOR),
-        )
-        return tuple.__new__(cls, fields)
+        origin = get("nn_module_stack"), get("stack_trace"), get("from_node"), get(WRITTEN_OPERATOR)
+        return tuple.__new__(cls, (node.name, *origin))
 
     def attach(self, diagnostic: Diagnostic) -> Diagnostic:
         """Return the diagnostic, located here."""
@@ -69,11 +63,11 @@ class LazyLocation(NamedTuple):
             target, sources = sources[0].target, sources[0].from_node
         if not written and re.fullmatch(r"\w+\.\w+\.\w+", target):
             written = target.replace(".", "::", 1).removesuffix(".default")
-        fields = {"node": self.node, "module": module, "written_operator": written}
         frames = _FRAME.findall(self.stack_trace or "")
         users = [frame for frame in frames if is_users_file(frame[0])]
         users = users or [frame for frame in frames if frame[0].startswith(_LAYERS)]
         if not users:
             return Location(self.node, module, written_operator=written)
         file, line, source = users[-1]
+        fields = {"node": self.node, "module": module, "written_operator": written}
         return locate(file, int(line), source.strip() or None, **fields)

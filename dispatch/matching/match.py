@@ -28,7 +28,7 @@ class Match:
     """The overload chosen for a call. It holds no node and no tensor, and may be shared.
 
     Attributes:
-        declined: The candidates that rank higher, and whose predicates said no.
+        declined: The candidates that rank higher, but whose `when` predicates failed.
     """
 
     __slots__ = ("_place", "declined", "ranking")
@@ -88,12 +88,12 @@ class Match:
 
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
-        """What there is to say about the match; usually nothing."""
+        """The notes and warnings about this match. A perfect one usually has none."""
         if not self.is_found:
             return (self.ranking.refusal(self._place, self.declined),)
         call, chosen = self.ranking.call, self.chosen
         found = messages.of_crashes(call, self._place, self.declined)
-        found += messages.of_choice(call, self._place, chosen, self.ranking.rival(chosen))
+        found += messages.of_choice(call, self._place, chosen, self.ranking.tied_with(chosen))
         if chosen.casts:
             found.append(messages.of_casts(call, self._place, chosen.casts))
         return tuple(found)
@@ -106,37 +106,27 @@ class Match:
         A candidate whose predicate crashes comes too, without a score.
 
         Args:
-            is_skipped: Says of a function that it is to count as not registered.
+            is_skipped: Returns true for a function that is to be left out.
         """
         if not self.is_found:
             return
-        is_mended = False
-        later = self.ranking.judged(examples, len(self.declined) + 1)
+        has_supplement = False
+        later = self.ranking.apply_predicates(examples, len(self.declined) + 1)
         for candidate in itertools.chain([self.chosen], later):
             precedence = candidate.overload.precedence
             if candidate.has_crashed:
                 yield candidate
             elif candidate.score and not is_skipped(candidate.overload.function):
-                # Where a supplement applies, the function that it mends is known to be wrong.
-                if not (is_mended and precedence is Precedence.TORCHLIB):
-                    is_mended |= precedence is Precedence.SUPPLEMENT
+                # A supplement applies where torchlib's function is wrong, so that is no fallback.
+                if not (has_supplement and precedence is Precedence.TORCHLIB):
+                    has_supplement |= precedence is Precedence.SUPPLEMENT
                     yield candidate
 
-    def is_about_its_node(self) -> bool:
-        """Say whether a diagnostic needs the node's location. A tie is about the registry."""
+    def needs_location(self) -> bool:
+        """Say whether a diagnostic needs the node's location. A note on a tie does not."""
         chosen = self.chosen
         stands_in = chosen.overload.operator != self.ranking.call.operator.name
         return bool(chosen.casts or chosen.unknowns or stands_in)
-
-    def is_plain(self) -> bool:
-        """Say, without building them, that there are no diagnostics."""
-        if not self.is_found or any(candidate.has_crashed for candidate in self.declined):
-            return False
-        return not (self.is_about_its_node() or self.ranking.rival(self.chosen))
-
-    def at(self, place: LazyLocation) -> "Match":
-        """Return the same match for another node."""
-        return Match(self.ranking, self.declined, place)
 
     def __repr__(self) -> str:
         if not self.is_found:

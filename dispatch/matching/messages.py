@@ -66,7 +66,7 @@ def refusal(
 
 
 def of_casts(call: Call, place: LazyLocation, casts: Sequence[Cast]) -> Diagnostic:
-    """Report a nearest match's casts under the rule of the gravest."""
+    """Report a nearest match's casts under the rule of the most serious one."""
     notes = [f"casts {cast}" for cast in dict.fromkeys(casts)]
     target = dtypes.name(casts[-1].target)
     if all(cast.promotion for cast in casts):
@@ -77,9 +77,9 @@ def of_casts(call: Call, place: LazyLocation, casts: Sequence[Cast]) -> Diagnost
 
 
 def of_choice(
-    call: Call, place: LazyLocation, chosen: Candidate, rival: Candidate | None
+    call: Call, place: LazyLocation, chosen: Candidate, tied: Candidate | None
 ) -> list[Diagnostic]:
-    """Report what, other than casts, makes a choice less than certain."""
+    """Report a default overload that stands in, an unchecked type, or a tie."""
     found = []
     name, function = call.operator.name, chosen.overload.name
     if chosen.overload.operator != name:
@@ -91,25 +91,20 @@ def of_choice(
         names = ", ".join(f"`{unknown}`" for unknown in chosen.unknowns)
         headline = f"unknown whether {names} of {function} fits {name}: {cause}"
         found.append(about(call, place, rules.UNKNOWN_TYPE, headline))
-    if rival is not None:
-        headline = f"{function} ties with {rival.overload.name} for {subject(call)}, and is newer"
+    if tied is not None:
+        headline = f"{function} ties with {tied.overload.name} for {subject(call)}, and is newer"
         found.append(about(call, place, rules.TIED_OVERLOADS, headline))
     return found
 
 
 def of_crashes(call: Call, place: LazyLocation, declined: Iterable[Candidate]) -> list[Diagnostic]:
     """Warn of each predicate that raised, since its overload may have been the right one."""
-    return [
-        about(
-            call,
-            place,
-            rules.PREDICATE_CRASHED,
-            f"the predicate of {candidate.overload.name} crashed on {subject(call)}",
-            [candidate],
-        )
-        for candidate in declined
-        if candidate.has_crashed
-    ]
+    found = []
+    for candidate in declined:
+        if candidate.has_crashed:
+            headline = f"the predicate of {candidate.overload.name} crashed on {subject(call)}"
+            found.append(about(call, place, rules.PREDICATE_CRASHED, headline, [candidate]))
+    return found
 
 
 def stub(call: Call) -> str:

@@ -1,4 +1,4 @@
-"""Operators: from every way of naming one to a single name and schema."""
+"""Turns each way of naming an operator into one `Operator`, with its name and schema."""
 
 import dataclasses
 import difflib
@@ -25,7 +25,7 @@ from dispatch.matching.arguments import Argument, describe
 
 _NAME = re.compile(r"(?:torch\.ops\.)?(\w+)(?:::|\.)(\w+)(?:\.(\w*))?", re.ASCII)
 _PYTHON_NAMESPACES = frozenset({"_operator", "math", "builtins", "torch", "higher_order"})
-_CLOSED_NAMESPACES = ("aten", "prims")
+_TORCH_NAMESPACES = ("aten", "prims")
 
 
 class Slot(NamedTuple):
@@ -53,9 +53,13 @@ class Operator:
         return self.name.partition(".")[0]
 
     @property
-    def is_torchs(self) -> bool:
-        """Whether it is in one of torch's own namespaces, whose conventions we know."""
-        return self.name.partition("::")[0] in _CLOSED_NAMESPACES
+    def is_from_torch(self) -> bool:
+        """Whether it is an aten or prims operator, and so follows torch's conventions."""
+        return self.name.partition("::")[0] in _TORCH_NAMESPACES
+
+    def schema_notes(self) -> tuple[str, ...]:
+        """Quote the schema for a diagnostic, if there is one."""
+        return () if self.slots is None else (f"the schema is {schema_of_operator(self.overload)}",)
 
     def arrange(self, args: Iterable[Any], kwargs: dict[str, Any]) -> list[Any]:
         """Return one value per slot, or without a schema the positionals and then the keywords."""
@@ -122,26 +126,26 @@ def default_stand_in(operator: Operator) -> Operator | None:
     if operator.slots is None or operator.name == operator.family:
         return None
     default = getattr(operator.overload.overloadpacket, "default", None)
-    if default is None or _contract(default) != _contract(operator.overload):
+    if default is None or _signature(default) != _signature(operator.overload):
         return None
     return _from_overload(default)
 
 
 @functools.lru_cache(maxsize=4096)
 def functional_form(operator: Operator) -> Operator:
-    """Return the operator that returns what an in-place one writes, or else the one given."""
+    """Return an in-place operator's functional form, as `add` for `add_`; else the operator."""
     namespace, _, family = operator.family.partition("::")
     packet = getattr(getattr(torch.ops, namespace), family.removesuffix("_"), None)
     if family.endswith("_") and packet is not None:
         types = [slot.type for slot in operator.slots or ()]
         for overload in packet.overloads():
-            twin = identify(getattr(packet, overload))
-            if [slot.type for slot in twin.slots or ()] == types:
-                return twin
+            functional = identify(getattr(packet, overload))
+            if [slot.type for slot in functional.slots or ()] == types:
+                return functional
     return operator
 
 
-def _contract(overload: Any) -> object:
+def _signature(overload: Any) -> object:
     schema = schema_of_operator(overload)
     return schema.is_mutable, _slots(overload), [str(result.type) for result in schema.returns]
 
@@ -165,7 +169,7 @@ def _slots(overload: Any) -> tuple[Slot, ...]:
 
 
 def _dtype_numbered(number: int) -> torch.dtype:
-    """A schema gives a default dtype as torch's internal number, which only an operator decodes."""
+    """Decode torch's number for a dtype, which a schema has as a default, by making a tensor."""
     with real_tensors():
         dtype: torch.dtype = torch.ops.aten.empty.memory_format([], dtype=number).dtype
     return dtype
@@ -205,7 +209,7 @@ def _from_text(text: str) -> Operator:
 
 def is_misspelt(operator: Operator) -> bool:
     """Say whether the name is in one of torch's own namespaces and yet unknown to torch."""
-    return operator.slots is None and operator.is_torchs
+    return operator.slots is None and operator.is_from_torch
 
 
 def _invalid(headline: str, *notes: str) -> DispatchError:

@@ -56,7 +56,7 @@ class Decomposition:
 
 
 class NoRightTranslationError(NotImplementedError):
-    """Raised by an overload that knows the other candidates and the decomposition to be wrong."""
+    """Declines a call, and rules out the other candidates and torch's decomposition too."""
 
 
 class Layout(NamedTuple):
@@ -64,12 +64,12 @@ class Layout(NamedTuple):
 
     Attributes:
         names: Each argument's name.
-        takers: Each argument's parameter, or None if the function has no place for it.
+        parameter_for: Each argument's parameter, or None if the function has none for it.
         missing: Required parameters that no argument reaches.
     """
 
     names: tuple[str, ...]
-    takers: tuple[Parameter | None, ...]
+    parameter_for: tuple[Parameter | None, ...]
     missing: tuple[Parameter, ...]
 
     def invoke(
@@ -84,7 +84,7 @@ class Layout(NamedTuple):
         kwargs: dict[str, Any] = {}
         in_order = True
         for parameter in parameters:
-            taken = [position for position in values if self.takers[position] is parameter]
+            taken = [position for position in values if self.parameter_for[position] is parameter]
             if _takes_operator(parameter):
                 kwargs[parameter.name] = operator.overload
             elif parameter.kind is _KIND.VAR_KEYWORD:
@@ -110,27 +110,27 @@ def _takes_operator(parameter: Parameter) -> bool:
 
 def lay_out(parameters: Sequence[Parameter], names: tuple[str, ...], positionals: int) -> Layout:
     """Give each parameter the argument of its name, or else the one at its position."""
-    takers: list[Parameter | None] = [None] * len(names)
+    parameter_for: list[Parameter | None] = [None] * len(names)
     missing = []
     for position, parameter in enumerate(parameters):
         if _takes_operator(parameter):
             continue
         if parameter.kind in _VARIADIC:
             end = positionals if parameter.kind is _KIND.VAR_POSITIONAL else len(names)
-            takers[:end] = [taker or parameter for taker in takers[:end]]
+            parameter_for[:end] = [taken or parameter for taken in parameter_for[:end]]
             continue
-        if parameter.name in names and takers[names.index(parameter.name)] is None:
-            takers[names.index(parameter.name)] = parameter
+        if parameter.name in names and parameter_for[names.index(parameter.name)] is None:
+            parameter_for[names.index(parameter.name)] = parameter
         elif (
             position < positionals
-            and takers[position] is None
+            and parameter_for[position] is None
             and parameter.kind is not _KIND.KEYWORD_ONLY
             and (parameter.required or all(other.name != names[position] for other in parameters))
         ):
-            takers[position] = parameter
+            parameter_for[position] = parameter
         elif parameter.required:
             missing.append(parameter)
-    return Layout(names, tuple(takers), tuple(missing))
+    return Layout(names, tuple(parameter_for), tuple(missing))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -155,22 +155,27 @@ class Overload:
         """The function's name."""
         return getattr(self.function, "__name__", type(self.function).__name__)
 
+    @property
+    def is_decomposition(self) -> bool:
+        """Whether the function is written in PyTorch operators."""
+        return isinstance(self.function, Decomposition)
+
     @functools.cached_property
     def parameters(self) -> tuple[Parameter, ...]:
-        """The constraints, read on first use: a model needs few of the built-in functions."""
+        """The type constraints. Read on first use, since a model needs few of the overloads."""
         parameters = signatures.read(self.function)
         if self.correct is not None:
             parameters = tuple(map(self.correct, parameters))
         return tuple(map(self._adapt, parameters))
 
     def _adapt(self, parameter: Parameter) -> Parameter:
-        if isinstance(self.function, Decomposition):
+        if self.is_decomposition:
             # PyTorch operators take numbers, symbols and None as they are.
             form = ANYTHING if parameter.form is UNANNOTATED else parameter.form
             parameter = dataclasses.replace(parameter, form=form, takes_none=True, trusted=True)
         if self.complex and parameter.form is INPUT:
-            twins = {twin for real, twin in dtypes.COMPLEX_OF.items() if real in parameter.allowed}
-            return dataclasses.replace(parameter, allowed=parameter.allowed | twins)
+            complex_dtypes = {dtypes.COMPLEX_OF.get(real, real) for real in parameter.allowed}
+            return dataclasses.replace(parameter, allowed=parameter.allowed | complex_dtypes)
         return parameter
 
     @functools.cached_property
@@ -187,34 +192,31 @@ class Overload:
     def layout(self, operator: Operator, count: int, keywords: tuple[str, ...]) -> Layout:
         """Line the parameters up with a schema, or without one with this call's arguments."""
         key = operator.name if operator.slots is not None else (count, keywords)
-        layout = self._layouts.get(key)
-        if layout is None:
-            layout = lay_out(self.parameters, *operator.argument_names(count, keywords))
-            if len(self._layouts) < _MAX_LAYOUTS:
-                self._layouts[key] = layout
+        return self._layouts.get(key) or self._keep(
+            key, lay_out(self.parameters, *operator.argument_names(count, keywords))
+        )
+
+    def _keep(self, key: object, layout: Layout) -> Layout:
+        if len(self._layouts) < _MAX_LAYOUTS:
+            self._layouts[key] = layout
         return layout
 
-    def crashed(self, error: Exception, function: Any) -> str:
+    def describe_crash(self, error: Exception, function: Any) -> str:
         """Describe an exception that the overload's function or predicate raised."""
         description = describe_crash(error, inspect.unwrap(function))
         if not self.custom and self.precedence is not Precedence.TORCHLIB:
             CRASHES.debug("%s for %s %s", self.name, self.operator, description, exc_info=error)
         return description
 
-    def ask(
+    def call_predicate(
         self, predicate: Any, operator: Operator, values: list[Any], keywords: tuple[str, ...]
     ) -> Any:
-        """Call a predicate with those arguments that `when` declares."""
-        key = "when", operator.name, len(values), keywords
-        layout = self._layouts.get(key)
-        if layout is None:
-            names = operator.argument_names(len(values), keywords)
-            layout = lay_out(self._predicate_parameters, *names)
-            if len(self._layouts) < _MAX_LAYOUTS:
-                self._layouts[key] = layout
-        return layout.invoke(
-            predicate, self._predicate_parameters, dict(enumerate(values)), operator
+        """Call `predicate` with those of the call's arguments that `when` has parameters for."""
+        key, parameters = ("when", operator.name, len(values), keywords), self._predicate_parameters
+        layout = self._layouts.get(key) or self._keep(
+            key, lay_out(parameters, *operator.argument_names(len(values), keywords))
         )
+        return layout.invoke(predicate, parameters, dict(enumerate(values)), operator)
 
     @functools.cached_property
     def _predicate_parameters(self) -> tuple[Parameter, ...]:

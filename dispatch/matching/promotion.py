@@ -18,7 +18,7 @@ class Promotion(NamedTuple):
     Attributes:
         operands: The dtype that each operand takes, by position; a tuple for an index list.
         reads_values: Whether a rank or a number's value played a part, beyond mere types.
-        weak: The position of a number that may stay unrounded if the call is computed wider.
+        weak: The position of a Python number that eager does not round to the half-float dtype.
     """
 
     operands: dict[int, torch.dtype | tuple[torch.dtype | None, ...]]
@@ -27,10 +27,13 @@ class Promotion(NamedTuple):
 
 
 NOTHING = Promotion({})
+# As an index, a uint8 tensor is a mask, like a bool one.
+_INDEX_DTYPES = dict.fromkeys(dtypes.INTEGERS, torch.int64)
+_INDEX_DTYPES |= dict.fromkeys([torch.bool, torch.uint8], torch.bool)
 
 
 def common_dtype(operands: Iterable[Argument]) -> torch.dtype:
-    """Apply PyTorch's rule: 0-d tensors and then numbers count only from a higher category."""
+    """Promote as PyTorch does: a 0-d tensor or a number counts only if its category is higher."""
     groups: list[torch.dtype | None] = [None, None, None]
     has_tensor = False
     for kind, dtype, is_zero_dimensional in operands:
@@ -113,13 +116,5 @@ def promote(operator: Operator, arguments: tuple[Argument, ...]) -> Promotion:
 def _index_dtypes(arguments: tuple[Argument, ...], position: int) -> Promotion:
     if arguments[position].kind is not LIST:
         return NOTHING
-    masks = (torch.bool, torch.uint8)
-    items = tuple(
-        torch.bool
-        if item.dtype in masks
-        else torch.int64
-        if item.dtype in dtypes.INTEGERS
-        else None
-        for item in arguments[position].value
-    )
+    items = tuple(_INDEX_DTYPES.get(item.dtype) for item in arguments[position].value)
     return Promotion({position: items})

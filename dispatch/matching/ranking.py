@@ -1,5 +1,6 @@
 """All candidates for one call, ranked."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,13 +16,13 @@ _ABOVE_ANY_OPSET = 100
 
 
 class Ranking:
-    """Every overload held against one call, before any `when` predicate is asked.
+    """An operator's overloads, ranked for one call. Their `when` predicates are not applied yet.
 
     Attributes:
         viable: Candidates that fit, best first.
         rejected: The others, in the order of registration.
-        reads_values: Whether another call with the same types could be ranked otherwise.
-        is_new: Whether no match has been made of it yet.
+        reads_values: Whether a value or a rank played a part, so that types alone cannot cache it.
+        is_new: Whether the dispatcher has not used it yet. Only the first use is logged.
     """
 
     __slots__ = ("call", "is_new", "reads_values", "rejected", "snapshot", "viable")
@@ -54,18 +55,20 @@ class Ranking:
                 candidate = Candidate(overload, None, (), (reason,))
             (self.rejected if candidate.score is None else self.viable).append(candidate)
 
-    def judged(self, examples: Callable[[], list[Any]], start: int = 0) -> Iterator[Candidate]:
-        """Yield the viable candidates in rank order, each rejected if its predicate says no."""
-        call = self.call
+    def apply_predicates(
+        self, examples: Callable[[], list[Any]], start: int = 0
+    ) -> Iterator[Candidate]:
+        """Yield the viable candidates in order. One whose predicate fails comes without a score."""
+        operator, keywords = self.call.operator, self.call.keywords
         for candidate in self.viable[start:]:
             overload, when = candidate.overload, candidate.overload.when
             try:
-                if when and not overload.ask(when, call.operator, examples(), call.keywords):
+                if when and not overload.call_predicate(when, operator, examples(), keywords):
                     candidate = self.declined(candidate)
             except NotImplementedError:
                 candidate = self.declined(candidate)
             except Exception as error:
-                reason = Reason(Fault.CRASH, "", overload.crashed(error, when))
+                reason = Reason(Fault.CRASH, "", overload.describe_crash(error, when))
                 candidate = Candidate(overload, None, (), (reason,))
             yield candidate
 
@@ -74,11 +77,11 @@ class Ranking:
         """Return the candidate as rejected by its predicate."""
         return Candidate(candidate.overload, None, (), (Reason(Fault.PREDICATE, "", "is false"),))
 
-    def rival(self, chosen: Candidate) -> Candidate | None:
-        """Return the custom candidate that only the order of registration ranks after `chosen`."""
+    def tied_with(self, chosen: Candidate) -> Candidate | None:
+        """Return the custom candidate that lost to `chosen` only by being registered earlier."""
         if not chosen.overload.custom or chosen.overload.when or len(self.viable) < 2:
             return None
-        for first, second in zip(self.viable, self.viable[1:], strict=False):
+        for first, second in itertools.pairwise(self.viable):
             if first is chosen and first.score and second.score:
                 return second if first.score[:-1] == second.score[:-1] else None
         return None
@@ -88,10 +91,9 @@ class Ranking:
     ) -> Diagnostic:
         """Say why no candidate takes the call, the nearest ones first."""
 
-        def remoteness(candidate: Candidate) -> tuple[bool, int, int]:
-            wrong_world = candidate.reasons[0].fault in (Fault.COMPLEX, Fault.OPSET)
-            return wrong_world, len(candidate.reasons), -candidate.overload.order
+        def distance(candidate: Candidate) -> tuple[bool, int, int]:
+            is_for_other_calls = candidate.reasons[0].fault in (Fault.COMPLEX, Fault.OPSET)
+            return is_for_other_calls, len(candidate.reasons), -candidate.overload.order
 
-        rejected = sorted([*declined, *self.rejected], key=remoteness)
-        known = filter(self.snapshot.has, {*self.snapshot.builtin, *self.snapshot.custom})
-        return messages.refusal(self.call, place, rejected, known, failures)
+        rejected = sorted([*declined, *self.rejected], key=distance)
+        return messages.refusal(self.call, place, rejected, self.snapshot.operators(), failures)

@@ -1,4 +1,4 @@
-"""Storage for overloads: custom ones laid over a shared, immutable set of built-in ones."""
+"""Stores overloads: a registry's custom ones, beside the built-in ones that all share."""
 
 import itertools
 import threading
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self, TypeVar, overload
 
 import torch
 
-from dispatch._torch.internals import schema_of_operator
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError, RegistrationError
@@ -17,7 +16,7 @@ from dispatch.matching.operators import Operator
 from dispatch.matching.overload import Overload, Precedence, lay_out
 
 DEFAULT_OPSET = 20
-# PyTorch's first exporter was written for opset 9, and older targets look upwards to it.
+# As in PyTorch's first exporter, a registry below opset 9 takes overloads written for up to 9.
 _BASE_OPSET = 9
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -49,6 +48,10 @@ class Snapshot(NamedTuple):
         """Say whether a name has an overload at this opset."""
         return any(self.admits(item.since_opset) for item in self.overloads(name))
 
+    def operators(self) -> list[str]:
+        """Return the sorted names that have an overload at this opset."""
+        return sorted(filter(self.has, {*self.builtin, *self.custom}))
+
 
 class BaseRegistry:
     """The part of a registry that the dispatcher needs: it knows nothing of torchlib."""
@@ -67,10 +70,10 @@ class BaseRegistry:
         return self.snapshot.opset
 
     def copy(self, opset: int | None = None) -> Self:
-        """Return an independent registry with the same overloads, if wished for another opset."""
-        twin = type(self)(self.opset if opset is None else opset)
-        twin.snapshot = self.snapshot._replace(opset=twin.opset)
-        return twin
+        """Return an independent registry with the same overloads, optionally for another opset."""
+        copied = type(self)(self.opset if opset is None else opset)
+        copied.snapshot = self.snapshot._replace(opset=copied.opset)
+        return copied
 
     @overload
     def register(self, operator: object, function: Function, **options: Any) -> Function: ...
@@ -93,7 +96,7 @@ class BaseRegistry:
     ) -> Any:
         """Add an overload, and return the function unchanged. Without one, act as a decorator.
 
-        Registering a function again with the same options moves it to the newest place.
+        Registering a function again with the same options only makes it the newest.
 
         Args:
             operator: A name, an overload, a packet with one overload, or another FX target; or a
@@ -160,15 +163,14 @@ class BaseRegistry:
 
     def operators(self) -> list[str]:
         """Return the sorted names that have an overload at this opset."""
-        snapshot = self.snapshot
-        return sorted(filter(snapshot.has, {*snapshot.builtin, *snapshot.custom}))
+        return self.snapshot.operators()
 
     def is_registered(self, operator: object) -> bool:
         """Say whether the operator has an overload at this opset."""
         return bool(self.overloads(operator))
 
     def is_overridden(self, operator: object) -> bool:
-        """Say whether a custom overload lies over a built-in one."""
+        """Say whether the operator has both a custom overload and a built-in one."""
         return {item.custom for item in self.overloads(operator)} == {True, False}
 
     def _store(self, name: str, overloads: tuple[Overload, ...]) -> None:
@@ -198,11 +200,8 @@ def _refuse_unbindable(operator: Operator, overload: Overload) -> None:
     else:
         faults = _faults(operator, parameters) + _predicate_faults(operator, overload.when)
     if faults:
-        schema = (
-            [f"the schema is {schema_of_operator(operator.overload)}"] if operator.slots else []
-        )
         headline = f"{overload.name} can never be called for {operator.name}"
-        notes = (*faults, *schema)
+        notes = (*faults, *operator.schema_notes())
         raise RegistrationError(
             [Diagnostic(rules.INVALID_REGISTRATION, headline, operator.name, notes=notes)]
         )
@@ -213,22 +212,23 @@ def _faults(operator: Operator, parameters: tuple[signatures.Parameter, ...]) ->
         return []
     layout = lay_out(parameters, *operator.argument_names(0, ()))
     faults = [f"it requires `{item.name}`, which the operator lacks" for item in layout.missing]
-    # Traits are asked for only where they matter: some take a call of the operator to find.
-    for position, (slot, taker) in enumerate(zip(operator.slots, layout.takers, strict=True)):
-        if taker is None:
+    # Look traits up only where needed, because finding some of them runs the operator.
+    for position, slot in enumerate(operator.slots):
+        parameter = layout.parameter_for[position]
+        if parameter is None:
             if slot.required and slot.name not in traits.of(operator).ignored:
                 faults.append(f"it has no parameter for the required argument `{slot.name}`")
         elif (
-            taker.form is signatures.ATTRIBUTE
-            and not taker.trusted
+            parameter.form is signatures.ATTRIBUTE
+            and not parameter.trusted
             and (
                 (slot.type in ("Tensor", "List[Tensor]") and not _may_be_number(operator, position))
-                or (slot.type in ("int", "float", "bool", "Tensor") and taker.allowed == {str})
-                or (slot.type == "str" and str not in taker.allowed)
+                or (slot.type in ("int", "float", "bool", "Tensor") and parameter.allowed == {str})
+                or (slot.type == "str" and str not in parameter.allowed)
             )
-        ) or (taker.form is signatures.INPUT and slot.type == "str"):
-            wanted = " or ".join(taker.wanted())
-            faults.append(f"`{taker.name}` takes {wanted}, but `{slot.name}` is a {slot.type}")
+        ) or (parameter.form is signatures.INPUT and slot.type == "str"):
+            wanted = " or ".join(parameter.wanted())
+            faults.append(f"`{parameter.name}` takes {wanted}, but `{slot.name}` is a {slot.type}")
     return faults
 
 

@@ -1,4 +1,4 @@
-"""Chooses among a ranking's candidates for one more node, without describing it again."""
+"""The cached path for calls whose match depends on a `when` predicate, or needs a location."""
 
 from collections.abc import Callable
 from operator import itemgetter
@@ -16,13 +16,15 @@ from dispatch.matching.ranking import Ranking
 def shortcut(ranking: Ranking, sample: Node) -> Callable[[Node], Match | None]:
     """Return a function for nodes whose arguments have the sample's types, places and keywords.
 
-    It asks the predicates, and returns None where the long way has something to say.
+    It calls the predicates in rank order, and returns the first match. It returns None if none
+    holds or one raises: the dispatcher then takes the uncached path, which reports that.
     """
     operator, keywords = ranking.call.operator, ranking.call.keywords
     count = len(sample.args)
     places = {name: count + index for index, name in enumerate(sample.kwargs)}
     defaults = [slot.default for slot in operator.slots or ()]
     given = count + len(places)
+    # For each argument of the schema, its index in a node's args, kwargs and defaults, joined.
     sources = list(range(given))
     if operator.slots is not None:
         sources[count:] = [
@@ -36,15 +38,15 @@ def shortcut(ranking: Ranking, sample: Node) -> Callable[[Node], Match | None]:
     for rank, candidate in enumerate(ranking.viable):
         overload = candidate.overload
         match = Match(ranking, tuple(map(ranking.declined, ranking.viable[:rank])))
-        args, kwargs = (
-            overload.ask(_collect, operator, sources, keywords) if overload.when else ((), {})
-        )
+        args, kwargs = (), {}
+        if overload.when:
+            args, kwargs = overload.call_predicate(_collect, operator, sources, keywords)
         asked.update(args, kwargs.values())
-        steps.append((overload.when, _picker(args), kwargs, match, match.is_about_its_node()))
+        steps.append((overload.when, _picker(args), kwargs, match, match.needs_location()))
         if overload.when is None:
             break
 
-    # Each node that comes here has the sample's types, so numbers need not be looked at again.
+    # Every node has the sample's types, so the same arguments need replacing by their fake values.
     sampled = [*sample.args, *sample.kwargs.values(), *defaults]
     nodes = [index for index in asked if type(sampled[index]) is Node]
     lists = [index for index in asked if isinstance(sampled[index], list | tuple)]
@@ -64,14 +66,14 @@ def shortcut(ranking: Ranking, sample: Node) -> Callable[[Node], Match | None]:
                         continue
                 except Exception:
                     return None
-            return match.at(LazyLocation.of(node)) if is_located else match
+            return Match(ranking, match.declined, LazyLocation.of(node)) if is_located else match
         return None
 
     return choose
 
 
 def _picker(places: tuple[int, ...]) -> Callable[[list[Any]], Any]:
-    """Return a function that gives these items as a sequence. A slice serves for one or none."""
+    """Return an `itemgetter` that gives a sequence even for one index or none."""
     if len(places) > 1:
         return itemgetter(*places)
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))

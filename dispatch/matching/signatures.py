@@ -22,7 +22,7 @@ UNANNOTATED = "unannotated"
 
 _ATTRIBUTE_TYPES = (bool, int, float, complex, str)
 _UNCONSTRAINED = (Any, object, ir.Value, ir.Function, ir.DataType, torch.Tensor, torch.dtype)
-# A keyword-only parameter of this name takes no argument of the call, but the operator itself.
+# A keyword-only parameter of this name receives the operator that was called.
 OPERATOR_PARAMETER = "aten_operator"
 _LISTS = (list, tuple, collections.abc.Sequence)
 
@@ -34,7 +34,7 @@ class Parameter:
     Attributes:
         allowed: The dtypes of an input, or the Python types of an attribute.
         variable: The type variable that ties an input's dtype to others'.
-        trusted: Python values reach the function as they are and unchecked, for the proof to judge.
+        trusted: Python values are passed on unchecked. Tracing the function shows if they fit.
     """
 
     name: str
@@ -78,7 +78,7 @@ def read(function: Callable[..., Any]) -> tuple[Parameter, ...]:
 
 
 def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
-    # One parameter at a time: a name that is local to its author leaves only that one unknown.
+    # Resolved one at a time, so that a name that cannot be found affects only its own parameter.
     holder = types.SimpleNamespace(__annotations__={"hint": annotation})
     try:
         return typing.get_type_hints(holder, namespace, vars(onnx_types) | namespace, True)["hint"]
