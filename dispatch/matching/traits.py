@@ -130,7 +130,7 @@ def of(operator: Operator) -> Traits:
     names = [slot.name for slot in operator.slots or ()]
     promotes, operands = _promotion(operator)
     option = "rounding_mode" if promotes is Promotes.AS_DIVISION else "dtype"
-    is_factory = operator.is_torchs and "pin_memory" in names and "dtype" in names
+    is_factory = operator.is_from_torch and "pin_memory" in names and "dtype" in names
     return Traits(
         promotes=promotes,
         operands=operands,
@@ -172,7 +172,7 @@ def updates_statistics(operator: Operator, arguments: list[Any]) -> bool:
 def _follows_the_batch(operator: Operator, arguments: list[Any]) -> bool:
     given = dict(zip((slot.name for slot in operator.slots or ()), arguments, strict=False))
     is_training = given.get("training") or given.get("use_input_stats")
-    return operator.is_torchs and bool(is_training) and given.get("running_mean") is not None
+    return operator.is_from_torch and bool(is_training) and given.get("running_mean") is not None
 
 
 def training_effect(operator: Operator, arguments: list[Any]) -> str | None:
@@ -201,7 +201,7 @@ def _is_setting(operator: Operator, slot: Slot) -> bool:
     if any(kind in slot.type for kind in _SETTING_TYPES):
         return True
     # In a user's own operator, a name such as `layout` may mean anything.
-    return operator.is_torchs and slot.name in _SETTING_NAMES
+    return operator.is_from_torch and slot.name in _SETTING_NAMES
 
 
 def _promotion(operator: Operator) -> tuple[Promotes | None, tuple[int, ...]]:
@@ -221,7 +221,7 @@ def _promotion(operator: Operator) -> tuple[Promotes | None, tuple[int, ...]]:
 
 def _is_pointwise(operator: Operator) -> bool:
     """torch tags only some overloads of a family, such as `add.Tensor` and not `add.Scalar`."""
-    if not operator.is_torchs or operator.family.endswith(("_", "_backward")):
+    if not operator.is_from_torch or operator.family.endswith(("_", "_backward")):
         return False
     if any(slot.name == "dim" for slot in operator.slots or ()):
         return False
