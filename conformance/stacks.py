@@ -1,7 +1,7 @@
 """Runs the README's example and a slice of the sweep on other releases of the runtime and of torch.
 
     python -m conformance.stacks
-    python -m conformance.stacks --stacks onnxruntime-1.17.3 --every 200
+    python -m conformance.stacks --stacks onnxruntime-1.20.1 --every 200
 
 Each stack is installed once into a folder of its own, which goes first on the import path. The
 environment itself is left alone. The newer torch is a download of about 3 GB.
@@ -19,9 +19,8 @@ import sys
 import tempfile
 
 ROOT = pathlib.Path(__file__).parent.parent
+FOLDER = ROOT / "benchmarks/results/stacks"
 STACKS = {
-    # This release was built against NumPy 1.
-    "onnxruntime-1.17.3": ["--no-deps", "onnxruntime==1.17.3", "numpy<2", "ml_dtypes<0.6"],
     "onnxruntime-1.20.1": ["--no-deps", "onnxruntime==1.20.1"],
     "onnxruntime-openvino-1.24.1": ["--no-deps", "onnxruntime-openvino==1.24.1"],
     "torch-2.16": ["torch==2.16.*"],
@@ -33,8 +32,8 @@ print(torch.__version__, onnxruntime.__version__)
 """
 
 
-def install(name, folder):
-    """Fill the stack's folder, with uv if there is one, as it is much faster."""
+def install(folder, requirements):
+    """Install into a folder, with uv if there is one, as it is much faster."""
     finished = folder / "installed"
     if finished.exists():
         return
@@ -43,7 +42,7 @@ def install(name, folder):
         installer = ["uv", "pip", "install", "--python", sys.executable]
     else:
         installer = [sys.executable, "-m", "pip", "install"]
-    subprocess.run([*installer, "--quiet", "--target", folder, *STACKS[name]], check=True)
+    subprocess.run([*installer, "--quiet", "--target", folder, *requirements], check=True)
     finished.touch()
 
 
@@ -85,7 +84,7 @@ def run_sweep(folder, scratch, arguments):
 def measure(name, arguments):
     """Print the stack's row of the table, and return whether it is sound."""
     folder = arguments.folder.resolve() / name
-    install(name, folder)
+    install(folder, STACKS[name])
     with tempfile.TemporaryDirectory() as scratch:
         versions = run_example(folder, pathlib.Path(scratch))
         rows = run_sweep(folder, pathlib.Path(scratch), arguments)
@@ -105,7 +104,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add = parser.add_argument
     add("--stacks", nargs="+", default=list(STACKS), choices=STACKS)
-    add("--folder", type=pathlib.Path, default=ROOT / "benchmarks/results/stacks")
+    add("--folder", type=pathlib.Path, default=FOLDER)
     add("--every", type=int, default=40, metavar="N", help="take every Nth case of the sweep")
     add("--start", type=int, default=0, metavar="K", help="begin with the Kth case")
     add("--seed", type=int, default=0)

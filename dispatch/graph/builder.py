@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dispatch import dtypes
 from dispatch.graph import inference, opset_changes
+from dispatch.graph.reading import all_nodes
 from dispatch.graph.values import Value, array_of, convert, parse_type
 
 # The key in a Cast's `meta` that says that neither the user nor PyTorch asked for it.
@@ -150,7 +151,7 @@ class Builder:
                 self.discard([node])
             else:
                 kept.append(node)
-                for inner in with_subgraphs([node]):
+                for inner in all_nodes([node]):
                     needed.update(filter(None, inner.inputs))
         kept.reverse()
         self.nodes += kept
@@ -164,18 +165,12 @@ class Builder:
 
     def discard(self, nodes: Iterable[ir.Node]) -> None:
         """Detach taken nodes, so that the values they read do not count as used."""
-        for node in with_subgraphs(nodes):
+        for node in all_nodes(nodes):
             for position in range(len(node.inputs)):
                 node.replace_input_with(position, None)
 
 
-def with_subgraphs(nodes: Iterable[ir.Node]) -> Iterable[ir.Node]:
-    """Yield each node, followed by those in its subgraphs."""
-    for node in nodes:
-        yield node
-        for attribute in node.attributes.values():
-            if attribute.type is ir.AttributeType.GRAPH:
-                yield from with_subgraphs(attribute.value)
+with_subgraphs = all_nodes
 
 
 def _fold(

@@ -1,6 +1,6 @@
 """Reads constants, attributes and shapes, however the model's opset spells them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -131,9 +131,9 @@ def bodies(node: ir.Node) -> list[ir.Graph]:
     return graphs
 
 
-def all_nodes(graph: ir.Graph) -> Iterator[ir.Node]:
+def all_nodes(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
     """Yield each node, followed by those in its bodies."""
-    for node in graph:
+    for node in nodes:
         yield node
         for body in bodies(node):
             yield from all_nodes(body)

@@ -8,6 +8,11 @@ import onnx
 
 # The opset that torchlib's functions, the supplements and most patterns are written in.
 SOURCE_OPSET = 18
+# Two of these nodes give different results, however alike they are.
+RANDOM = frozenset(
+    """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
+    RandomUniformLike""".split()
+)
 
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 

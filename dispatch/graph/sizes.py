@@ -97,7 +97,7 @@ def infer(editor: Editor, node: ir.Node) -> None:
             key, list(map(_readable, node.inputs)), node.attributes, len(node.outputs)
         )
     except inference.InvalidNodeError:
-        # The node may be in a branch that is never taken. The audit has the last word.
+        # The node may be in a branch that is never taken. The audit reports it if need be.
         return
     for value, (kind, shape) in zip(node.outputs, typings, strict=True):
         if value.type is None and kind is not None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from dispatch.graph.reading import sizes_of
 from dispatch.graph.values import Value, array_of, tensor_type, type_name
 
 # Larger constants are data. Shapes, axes, scales and bounds are all smaller.
@@ -103,13 +104,6 @@ def describe_parts(
         tuple(map(sizes_of, outputs)),
         tuple(map(_constant, inputs)),
     )
-
-
-def sizes_of(value: ir.Value | None) -> Shape:
-    """Return a value's sizes as plain data."""
-    if value is None or (shape := value.shape) is None:
-        return None
-    return tuple([size if isinstance(size, int) else size.value for size in shape.dims])
 
 
 def small_array(value: ir.Value | None) -> NDArray[Any] | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from dispatch.graph.builder import with_subgraphs
+from dispatch.graph.reading import all_nodes
 from dispatch.legalising.pattern import Pattern
 from dispatch.legalising.widening import Widening
 from dispatch.targets.protocol import TypedNode, Verdict
@@ -59,7 +59,7 @@ def attach(objection: Objection, nodes: Iterable[ir.Node]) -> None:
 
 def on(nodes: Iterable[ir.Node]) -> list[Objection]:
     """Return the objections that these nodes and their subgraphs answer or stand under."""
-    found = {id(item): item for node in with_subgraphs(nodes) for item in node.meta.get(_KEY, ())}
+    found = {id(item): item for node in all_nodes(nodes) for item in node.meta.get(_KEY, ())}
     return list(found.values())
 
 

@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location
+from dispatch.fusions.replacement import FUSED
 from dispatch.graph import inference, opset_changes
 from dispatch.graph.builder import Draft
 from dispatch.graph.typed_nodes import traced_twin
@@ -12,7 +13,6 @@ from dispatch.legalising import objections
 from dispatch.legalising.objections import Grade
 from dispatch.matching.locations import LazyLocation
 from dispatch.options import Options
-from dispatch.passes.fusions.replacement import FUSED
 
 _GRAPH = ir.AttributeType.GRAPH
 

@@ -8,13 +8,13 @@ from onnx_ir.passes import common
 
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
+from dispatch.fusions import fuser
 from dispatch.graph import assumptions, pruning
 from dispatch.graph.inference import InvalidNodeError
 from dispatch.graph.passes import Pass, named
 from dispatch.options import Options
 from dispatch.overloads.randomness.separation import separate_draws
 from dispatch.passes import audit, cast_sharing
-from dispatch.passes.fusions import fuser
 from dispatch.passes.rewrites import optimiser
 
 # Before this, every initialiser had to be an input of the graph as well.
@@ -39,7 +39,7 @@ def _repeatable(options: Options, optimise: bool) -> list[Pass]:
         optimiser.optimise(model, judge.is_legal)
 
     def fuse(model: ir.Model) -> None:
-        if fuser.fuse(model, judge, options.contrib):
+        if fuser.fuse(model, judge, judge.target.fusions() if options.contrib else ()):
             rewrite(model)
 
     optimising = [

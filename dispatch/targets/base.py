@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 import onnx
 import onnx_ir as ir
 
+from dispatch import files
+from dispatch.diagnostics.rules import checked
+from dispatch.fusions.replacement import Fusion
 from dispatch.targets import runner, specification
 from dispatch.targets.onnxruntime import sessions
 from dispatch.targets.protocol import Target, TypedNode, Verdict
@@ -53,6 +56,10 @@ class BaseTarget:
         """
         return ()
 
+    def fusions(self) -> Sequence[Fusion]:
+        """Return the fusions into the runtime's own operators, which `contrib=True` allows."""
+        return ()
+
     def runner(self) -> Runner | None:
         """Return what verification runs the model on, or None if nothing here can run it."""
         if not sessions.is_installed():
@@ -62,6 +69,11 @@ class BaseTarget:
     def to_json(self) -> str:
         """Render the target file that stands for this runtime on a machine without it."""
         raise ValueError(f"{self.name} has no kernels to list; use the target onnxruntime")
+
+    @checked
+    def save(self, path: files.PathLike) -> None:
+        """Write that target file."""
+        files.write_text(path, self.to_json() + "\n")
 
 
 class SmallTarget(BaseTarget):

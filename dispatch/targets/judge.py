@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 from dispatch.graph import opset_changes, typed_nodes
-from dispatch.graph.builder import with_subgraphs
+from dispatch.graph.reading import all_nodes
 from dispatch.graph.schemas import SOURCE_OPSET
 from dispatch.targets import specification
 from dispatch.targets.base import BaseTarget
@@ -43,13 +43,14 @@ class Judge:
         """Reduce a node of the model to what a target is asked about."""
         return typed_nodes.describe(node, (node.version or 1) if node.domain else self.opset)
 
-    def is_legal(self, node: ir.Node) -> bool:
-        """Say that the target has nothing against a node."""
-        return self.verdict(self.describe(node)).legal is not False
+    def is_legal(self, node: ir.Node, if_unknown: bool = True) -> bool:
+        """Say whether the target takes a node."""
+        legal = self.verdict(self.describe(node)).legal
+        return if_unknown if legal is None else legal
 
     def cost(self, nodes: Iterable[ir.Node]) -> float:
         """Estimate the time that nodes take, in additions of two numbers."""
-        return sum(self.cost_of(self.describe(node)) for node in with_subgraphs(nodes))
+        return sum(self.cost_of(self.describe(node)) for node in all_nodes(nodes))
 
     def cost_of(self, node: TypedNode) -> float:
         """Estimate the time that one node takes, in additions of two numbers."""

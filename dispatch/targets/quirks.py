@@ -2,10 +2,14 @@
 
 import collections
 import enum
+import sys
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from dispatch.targets.protocol import TypedNode, Verdict, short
+
+# The first numbers of a version, such as (1, 20).
+Release = tuple[int, ...]
 
 
 class Effect(enum.Enum):
@@ -27,6 +31,8 @@ class Quirk(NamedTuple):
         dtypes: The dtypes of the first input, as torch names them; by default all.
         when: A further condition on the node.
         cost: For a slow node, a number or a function of the node. See `Verdict.cost`.
+        since: The first release that has the quirk.
+        fixed_in: The first release that no longer has it, if there is one.
     """
 
     op_types: str
@@ -35,6 +41,8 @@ class Quirk(NamedTuple):
     dtypes: Collection[str] = ()
     when: Callable[[TypedNode], object] | None = None
     cost: float | Callable[[TypedNode], float] | None = None
+    since: Release = ()
+    fixed_in: Release | None = None
 
     def applies_to(self, node: TypedNode) -> bool:
         """Say whether a node of one of its operators has the quirk."""
@@ -53,16 +61,17 @@ class Quirk(NamedTuple):
 
 
 class Quirks:
-    """A runtime's quirks, by operator."""
+    """The quirks of one release of a runtime, by operator. By default it is the newest."""
 
-    def __init__(self, quirks: Iterable[Quirk]) -> None:
+    def __init__(self, quirks: Iterable[Quirk], release: Release = (sys.maxsize,)) -> None:
         self._by_operator: dict[str, list[Quirk]] = collections.defaultdict(list)
         # A node that is both wrong and slow is wrong.
         for quirk in sorted(
             quirks, key=lambda quirk: quirk.effect in (Effect.SLOW, Effect.LIMITED)
         ):
-            for op_type in quirk.op_types.split():
-                self._by_operator[op_type].append(quirk)
+            if quirk.since <= release and (quirk.fixed_in is None or release < quirk.fixed_in):
+                for op_type in quirk.op_types.split():
+                    self._by_operator[op_type].append(quirk)
 
     def verdict(self, node: TypedNode) -> Verdict | None:
         """Return the verdict of the first quirk that the node has, if it has one."""

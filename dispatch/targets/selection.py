@@ -28,7 +28,7 @@ def select(target: TargetLike) -> BaseTarget:
     if isinstance(target, Target):
         return target if isinstance(target, BaseTarget) else SmallTarget(target)
     text = os.fspath(target)
-    name = re.split("[:=]", text)[0]
+    name = re.split("[:=<>~]", text)[0]
     if name in (known := names()):
         return known[name](text.removeprefix(name))
     if not os.path.isfile(text):

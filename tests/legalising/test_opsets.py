@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import dispatch
 from benchmarks import models
-from dispatch.graph.builder import with_subgraphs
+from dispatch.graph.reading import all_nodes
 from tests.helpers import codes, difference, export_right, op_types, refusal, tensor
 
 RUNTIME = dispatch.KernelTarget.from_onnxruntime()
@@ -165,7 +165,7 @@ USERS = {
 def test_a_target_that_lacks_operators_gets_a_right_model_without_them(names):
     model, x = USERS[names], tensor()
     program = export_right(model, x, target=Without(*names.split()))
-    assert not {node.op_type for node in with_subgraphs(program.model.graph)} & {*names.split()}
+    assert not {node.op_type for node in all_nodes(program.model.graph)} & {*names.split()}
     x[1] = torch.tensor([0.0, -0.0, 2.5, -0.5])
     x[2, :2] = torch.tensor([torch.inf, -torch.inf])
     assert difference(program, model, [x]) is None

@@ -8,7 +8,7 @@ import torch
 
 import dispatch
 from dispatch.targets import cache
-from dispatch.targets.onnxruntime import installed_build, sessions
+from dispatch.targets.onnxruntime import builds, sessions
 from tests.helpers import codes, export_right, op_types, tensor
 
 
@@ -17,7 +17,7 @@ def build(tmp_path, monkeypatch):
     """Return a function that installs another answer to the questions about a build."""
 
     def forget():
-        installed_build.description.cache_clear()
+        builds.installed.cache_clear()
         dispatch.KernelTarget.from_onnxruntime.cache_clear()
 
     def install(ask):
@@ -29,7 +29,7 @@ def build(tmp_path, monkeypatch):
     forget()
 
 
-def test_a_build_that_crashes_when_asked_is_probed_and_not_asked_again(build, tmp_path):
+def test_a_build_that_crashes_when_asked_gets_the_shipped_table_once(build, tmp_path):
     crashes = tmp_path / "crashes"
 
     def ask(question, model=b""):
@@ -59,3 +59,12 @@ def test_an_old_build_is_given_an_opset_and_an_ir_version_that_it_loads(build):
     build(ask)
     model = export_right(torch.nn.LayerNorm(4), tensor()).model
     assert (model.opset_imports[""], model.ir_version) == (17, 8)
+
+
+def test_a_build_that_does_not_import_shows_its_own_error(build):
+    def ask(question, model=b""):
+        raise ImportError("libcudnn.so.9: cannot open shared object file")
+
+    build(ask)
+    with pytest.raises(ImportError, match=r"installed, but does not load.*libcudnn"):
+        dispatch.export(torch.relu, (tensor(),), target="onnxruntime")

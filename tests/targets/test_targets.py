@@ -1,15 +1,16 @@
 import json
-import subprocess
-import sys
+import platform
 
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
 
 import dispatch
 from dispatch import dtypes
 from dispatch.graph.values import tensor_type
-from dispatch.targets import runtime, specification
+from dispatch.targets import runtime, selection, specification
+from dispatch.targets.onnxruntime import builds, sessions
 from tests.helpers import codes, export_right, op_types, refusal, tensor
 
 NODES = [
@@ -91,20 +92,67 @@ def test_a_target_of_ones_own():
 
 
 @pytest.mark.parametrize(
-    ("target", "message"), [("onxx", "unknown target"), ("onnxruntime:Abacus", "no provider")]
+    ("target", "message"),
+    [
+        ("onxx", "unknown target"),
+        ("onnxruntime>=1.20", "write onnxruntime"),
+        ("onnxruntime==1.9", "not among the releases"),
+        ("spec:x", "nothing may follow"),
+        ("onnxruntime:Abacus", "no provider"),
+    ],
 )
 def test_an_unknown_target_is_named(target, message):
     with pytest.raises(ValueError, match=message):
         dispatch.check(torch.relu, (tensor(),), target=target)
 
 
-def test_without_the_runtime_export_works_and_the_error_says_how_to_get_it():
-    script = """
-import sys; sys.modules["onnxruntime"] = None
-import dispatch, torch
-print(len(dispatch.export(torch.relu, (torch.ones(2),)).model.graph), "node")
-dispatch.export(torch.relu, (torch.ones(2),), target="onnxruntime")
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout.startswith("1 ")
-    assert "aten-dispatch[onnxruntime]" in result.stderr.splitlines()[-1]
+def test_without_the_runtime_the_newest_shipped_table_serves(monkeypatch):
+    monkeypatch.setattr(sessions, "is_installed", lambda: False)
+    target = dispatch.KernelTarget.from_onnxruntime.__wrapped__(dispatch.KernelTarget)
+    assert target.release == max(builds.shipped_releases()) and target.runner() is None
+    program = dispatch.export(torch.add, (tensor(torch.bfloat16),) * 2, target=target)
+    assert "Cast" in op_types(program)
+
+
+def test_a_release_that_is_not_installed_is_exported_for_and_has_a_stand_in():
+    target = selection.select("onnxruntime==1.20")
+    assert (target.name, target.max_opset, target.max_ir_version) == ("ONNX Runtime 1.20", 21, 10)
+    assert target.runner().is_stand_in and not selection.select("onnxruntime").runner().is_stand_in
+    assert selection.select("onnxruntime==1.20.1").kernels == target.kernels
+    with pytest.raises(ValueError, match="from 1 to 21"):
+        dispatch.export(torch.relu, (tensor(),), target=target, opset_version=23)
+
+
+def test_the_shipped_table_of_the_installed_release_is_what_it_says_itself():
+    installed = dispatch.KernelTarget.from_onnxruntime()
+    if installed.release not in builds.shipped_releases() or platform.machine() != "x86_64":
+        pytest.skip("the tables come from the x86-64 builds of other releases")
+    assert (
+        selection.select(f"onnxruntime=={installed.runtime_version}").kernels == installed.kernels
+    )
+
+
+def test_a_target_that_takes_every_node_gets_the_graph_of_the_specification():
+    def model(x, y):
+        mixed = torch.nn.functional.layer_norm(x + y, (4,)) @ (y * 3).transpose(1, 2)
+        return mixed, (x.half() * 0.1).long(), 1 / (x + 0)
+
+    args = tensor(torch.float32, 2, 3, 4), tensor(torch.float32, 2, 3, 4)
+    own, plain, adapted = (
+        str(dispatch.export(model, args, target=target, contrib=True).model.graph)
+        for target in (Without(), "spec", "onnxruntime")
+    )
+    assert own == plain != adapted
+
+
+def test_a_target_has_passes_of_its_own():
+    class NoNames(ir.passes.InPlacePass):
+        def call(self, model):
+            model.graph.name = "for the chip"
+            return ir.passes.PassResult(model, modified=True)
+
+    class Chip(dispatch.BaseTarget):
+        def passes(self, judge):
+            return [NoNames()]
+
+    assert export_right(torch.relu, tensor(), target=Chip()).model.graph.name == "for the chip"

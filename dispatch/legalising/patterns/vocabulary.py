@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from dispatch.graph.typed_nodes import sizes_of
+from dispatch.graph.reading import sizes_of
 from dispatch.graph.values import array_of, op
 
 BOOL, INT32, INT64 = ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64

@@ -5,12 +5,8 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from dispatch.graph.reading import MAX_SIZE
+from dispatch.graph.schemas import RANDOM
 
-# Two draws differ, however alike their nodes are.
-RANDOM = frozenset(
-    """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
-    RandomUniformLike""".split()
-)
 _KINDS = ir.AttributeType
 _PLAIN = (_KINDS.INT, _KINDS.STRING)
 _LISTS = (_KINDS.INTS, _KINDS.STRINGS)

@@ -26,7 +26,7 @@ _FIXED = frozenset(
 
 
 def keep(editor: Editor, in_layers: bool) -> None:
-    """Compute in float32, between casts, each node that makes or reads a rounding that matters.
+    """Compute in float32, between casts, each node that makes or reads a sensitive value.
 
     Args:
         in_layers: Whether to do so in and before products and normalisations too. On a GPU, one

@@ -3,34 +3,34 @@
 import collections
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dispatch import files
 from dispatch.diagnostics.rules import checked
 from dispatch.files import field
+from dispatch.fusions.replacement import Fusion
 from dispatch.graph.passes import Pass
 from dispatch.graph.schemas import Schema, schema_of
 from dispatch.targets import target_files
 from dispatch.targets.base import BaseTarget
 from dispatch.targets.judge import Judge
 from dispatch.targets.onnxruntime import (
+    builds,
     cpu_quirks,
     function_bodies,
-    installed_build,
     sessions,
     workarounds,
 )
+from dispatch.targets.onnxruntime.contrib import table as contrib_table
 from dispatch.targets.onnxruntime.runtime_schemas import RuntimeSchemas
-from dispatch.targets.onnxruntime.sessions import CPU
-from dispatch.targets.probing.runtime_target import RuntimeTarget
-from dispatch.targets.protocol import LEGAL, Target, TypedNode, Verdict
+from dispatch.targets.onnxruntime.sessions import CPU, MICROSOFT
+from dispatch.targets.protocol import LEGAL, TypedNode, Verdict
 from dispatch.targets.quirks import Quirks
 from dispatch.targets.runner import Runner
 
 _OPEN_ENDED = 2**31 - 1
 _FLOAT16, _FLOAT = "tensor(float16)", "tensor(float)"
-_QUIRKS = Quirks(cpu_quirks.QUIRKS)
 
 
 class Kernel(NamedTuple):
@@ -59,73 +59,49 @@ class Kernel(NamedTuple):
 class KernelTarget(BaseTarget):
     """What one execution provider runs, with the CPU provider as its fallback."""
 
-    def __init__(
-        self,
-        provider: str,
-        runtime_version: str,
-        max_opset: int,
-        kernels: Iterable[Kernel] | None,
-        max_ir_version: int | None = None,
-        schemas: RuntimeSchemas | None = None,
-        fallback: Target | None = None,
-    ) -> None:
-        """Use `from_onnxruntime` or `load`. With no `kernels`, only `fallback` can judge."""
-        self.provider, self.runtime_version, self.max_opset = provider, runtime_version, max_opset
-        self.max_ir_version, self.schemas = max_ir_version, schemas or RuntimeSchemas()
-        self.name = f"ONNX Runtime {'.'.join(runtime_version.split('.')[:2])}"
-        self._fallback = fallback
-        self.kernels = None if kernels is None else sorted(kernels, key=repr)
+    def __init__(self, description: Mapping[str, Any]) -> None:
+        """Use `from_onnxruntime` or `load`. The description has the fields of a target file."""
+        if "kernels" not in description:
+            raise ValueError('"kernels" is missing')
+        self.provider: str = field(description, "provider", str)
+        self.runtime_version: str = field(description, "runtime_version", str)
+        self.release = builds.release_of(self.runtime_version)
+        self.name = f"ONNX Runtime {'.'.join(map(str, self.release))}"
+        self.max_opset = field(description, "max_opset", int)
+        self.max_ir_version = field(description, "max_ir_version", int | None)
+        self.schemas = RuntimeSchemas(field(description, "schemas", list | None) or ())
+        records = field(description, "kernels", list | None)
+        self.kernels = None if records is None else sorted(map(_read_kernel, records), key=repr)
         self._by_operator = collections.defaultdict(list)
         for kernel in self.kernels or ():
             self._by_operator[kernel.domain, kernel.op_type].append(kernel)
         self._by_table = functools.lru_cache(maxsize=16384)(self._look_up)
+        self._quirks = Quirks(cpu_quirks.QUIRKS, self.release)
 
     @classmethod
     @functools.cache
     @checked
-    def from_onnxruntime(cls, provider: str = CPU) -> "KernelTarget":
-        """Ask the installed runtime. Raises an ImportError if there is none."""
-        build = installed_build.description()
-        available = build["providers"]
-        if provider not in available:
-            raise ValueError(
-                f"the installed ONNX Runtime has no provider {provider!r}, only "
-                f"{', '.join(available)}; run `aten-dispatch kernels` where it is installed, "
-                "and pass that file as the target"
-            )
-        kernels, fallback = None, None
-        if build["kernels"] is None:
-            run = functools.partial(sessions.run, provider=provider)
-            fallback = RuntimeTarget("ONNX Runtime", run, version=repr(sessions.stamp()))
+    def from_onnxruntime(cls, provider: str = CPU, release: str | None = None) -> "KernelTarget":
+        """Describe a release, such as "1.20". By default: the installed one, else the newest."""
+        if release is not None:
+            build = builds.shipped(release)
         else:
-            listed = (Kernel(**record) for record in build["kernels"])
-            kernels = [kernel for kernel in listed if kernel.provider in (provider, CPU)]
-        return cls(
-            provider,
-            build["version"],
-            build["max_opset"],
-            kernels,
-            build["max_ir_version"],
-            RuntimeSchemas(build["schemas"] or ()),
-            fallback,
-        )
+            build = builds.installed() if sessions.is_installed() else builds.newest_shipped()
+        if provider not in build["providers"]:
+            raise ValueError(
+                f"ONNX Runtime {build['runtime_version']} has no provider {provider!r} here, only "
+                f"{', '.join(build['providers'])}; run `aten-dispatch kernels` where it is "
+                "installed, and pass that file as the target"
+            )
+        kernels = [record for record in build["kernels"] if record["provider"] in (provider, CPU)]
+        return cls(build | {"provider": provider, "kernels": kernels})
 
     @classmethod
     @checked
     def load(cls, path: files.PathLike) -> "KernelTarget":
         """Read a file that `save` wrote. Raises a ValueError for any other."""
         with target_files.opened(path, target_files.KERNELS) as document:
-            if "kernels" not in document:
-                raise ValueError('"kernels" is missing')
-            records = field(document, "kernels", list | None)
-            return cls(
-                field(document, "provider", str),
-                field(document, "runtime_version", str),
-                field(document, "max_opset", int),
-                None if records is None else map(_read_kernel, records),
-                field(document, "max_ir_version", int | None),
-                RuntimeSchemas(field(document, "schemas", list | None) or ()),
-            )
+            return cls(document)
 
     def to_json(self) -> str:
         """Render as versioned JSON."""
@@ -141,20 +117,13 @@ class KernelTarget(BaseTarget):
         }
         return json.dumps(document, indent=1)
 
-    @checked
-    def save(self, path: files.PathLike) -> None:
-        """Write the target to a file, for use on a machine without this runtime."""
-        files.write_text(path, self.to_json() + "\n")
-
     def judge(self, node: TypedNode) -> Verdict:
         """Look the node up in the table, and then among the quirks."""
         listed = self._by_table(node.without_sizes())
-        if listed.legal is None and self._fallback is not None:
-            listed = self._fallback.judge(node)
-        quirk = None if listed.legal is False else _QUIRKS.verdict(node)
+        quirk = None if listed.legal is False else self._quirks.verdict(node)
         if quirk is None or (quirk.legal and listed.legal is None):
             return listed
-        # Another provider may well run what the CPU cannot. Nothing says that it is more right.
+        # Another provider may well run what the CPU cannot. We cannot tell that it is less wrong.
         schema = schema_of(node.domain, node.op_type, node.opset)
         if not quirk.wrong and schema and self._providers(schema, node) - {CPU}:
             return listed
@@ -168,19 +137,29 @@ class KernelTarget(BaseTarget):
         """Return the workarounds for this provider."""
         return workarounds.passes(judge, self.provider)
 
+    def fusions(self) -> list[Fusion]:
+        """Return the fusions whose kernel this provider has. One on the CPU would cost a copy."""
+        own = {
+            kernel.op_type
+            for kernel in self.kernels or ()
+            if (kernel.domain, kernel.provider) == (MICROSOFT, self.provider)
+            and any(_FLOAT in allowed for allowed in kernel.types.values())
+        }
+        return contrib_table.fusions(own, self.provider, self.release)
+
     def runner(self) -> Runner | None:
         """Use the installed runtime. Another release or provider is only a stand-in."""
         if not sessions.is_installed():
             return None
         installed = KernelTarget.from_onnxruntime()
-        providers = installed_build.description()["providers"]
+        providers = builds.installed()["providers"]
         if installed.name != self.name or self.provider not in providers:
             return Runner(installed.name, sessions.open_file, is_stand_in=True)
         return Runner(self.name, functools.partial(sessions.open_file, provider=self.provider))
 
     def _look_up(self, node: TypedNode) -> Verdict:
         if not node.domain and node.opset > self.newest_opset:
-            return Verdict(False, f"ONNX Runtime loads no opset above {self.max_opset}")
+            return Verdict(False, f"{self.name} loads no opset above {self.max_opset}")
         schema = schema_of(node.domain, node.op_type, node.opset) or self.schemas.of(node)
         if schema is None and node.domain in self.schemas.domains:
             return Verdict(False, f"ONNX Runtime has no operator {node.domain}::{node.op_type}")

@@ -1,5 +1,6 @@
 """The targets that stand for ONNX Runtime."""
 
+import re
 from collections.abc import Sequence
 
 from dispatch.graph.passes import Pass
@@ -7,6 +8,7 @@ from dispatch.targets.base import BaseTarget
 from dispatch.targets.judge import Judge
 from dispatch.targets.onnxruntime import cpu_quirks, workarounds
 from dispatch.targets.onnxruntime.kernels import KernelTarget
+from dispatch.targets.onnxruntime.sessions import CPU
 from dispatch.targets.protocol import TypedNode, Verdict
 from dispatch.targets.quirks import Effect, Quirks
 from dispatch.targets.selection import plain
@@ -15,7 +17,7 @@ _WRONG = Quirks(quirk for quirk in cpu_quirks.QUIRKS if quirk.effect is Effect.W
 
 
 class PortableTarget(BaseTarget):
-    """The target `"onnx"`: the specification, less what ONNX Runtime gets silently wrong.
+    """The target `"onnx"`: the specification, less what the newest ONNX Runtime gets wrong.
 
     A node that a runtime cannot run fails loudly there, and another runtime may well have it.
     """
@@ -30,7 +32,14 @@ class PortableTarget(BaseTarget):
 
 
 def _onnxruntime(rest: str) -> KernelTarget:
-    return KernelTarget.from_onnxruntime(*filter(None, [rest.removeprefix(":")]))
+    """Read what may follow the name: `==RELEASE`, and then `:PROVIDER`."""
+    found = re.fullmatch(r"(?:==(\d+\.\d+(?:\.\d+|\.\*)?))?(?::(\w+))?", rest)
+    if found is None:
+        raise ValueError(
+            f"unknown target {'onnxruntime' + rest!r}: write onnxruntime, onnxruntime==1.20 "
+            "or onnxruntime:PROVIDER"
+        )
+    return KernelTarget.from_onnxruntime(found[2] or CPU, found[1])
 
 
 NAMES = {"onnx": plain(PortableTarget), "onnxruntime": _onnxruntime}

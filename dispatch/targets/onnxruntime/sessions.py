@@ -16,23 +16,14 @@ from numpy.typing import NDArray
 from dispatch.targets.runner import Run
 
 CPU = "CPUExecutionProvider"
+MICROSOFT = "com.microsoft"
 
 _FATAL_ONLY = 4
-_MISSING = (
-    "this needs ONNX Runtime: run `pip install onnxruntime`, "
-    "or install the extra `aten-dispatch[onnxruntime]`"
-)
 
 
 def is_installed() -> bool:
     """Say whether there is an ONNX Runtime, without loading it."""
     return importlib.util.find_spec("onnxruntime") is not None
-
-
-def check_installed() -> None:
-    """Raise an ImportError that says how to get ONNX Runtime if it is missing."""
-    if not is_installed():
-        raise ImportError(_MISSING)
 
 
 def stamp() -> list[tuple[str, int, int]]:
@@ -45,11 +36,8 @@ def stamp() -> list[tuple[str, int, int]]:
 
 
 def require() -> Any:
-    """Return the onnxruntime module, or raise an ImportError that says how to get it."""
-    try:
-        return importlib.import_module("onnxruntime")
-    except ImportError as error:
-        raise ImportError(_MISSING) from error
+    """Import the runtime."""
+    return importlib.import_module("onnxruntime")
 
 
 def load(model: bytes | str, provider: str = CPU, threads: int = 0, optimise: bool = True) -> Any:
@@ -132,7 +120,7 @@ def _to_array(value: Any) -> NDArray[Any]:
 def ask(question: str, model: bytes = b"") -> Any:
     """Answer one question about the build. Some kill the process, so only a child asks."""
     runtime = require()
-    if question == "version":
+    if question == "runtime_version":
         return runtime.__version__
     if question == "providers":
         return runtime.get_available_providers()

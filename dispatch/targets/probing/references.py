@@ -13,16 +13,18 @@ from dispatch.targets.onnxruntime import sessions
 ONNX, ONNXRUNTIME = "onnx's reference evaluator", "ONNX Runtime"
 
 # onnx's evaluator departs from the specification for some attributes of these operators. Where it
-# is the only witness, a runtime that disagrees with it is unjudged, and not wrong.
+# is the only reference, a runtime that disagrees with it gets the verdict "unknown".
 DOUBTED = frozenset(
     """AveragePool BatchNormalization ConvTranspose GatherElements GridSample GRU LpNormalization
     LpPool LRN LSTM MaxPool MaxUnpool Resize RNN ScatterElements STFT""".split()
 )
 
 
-def evaluate(witness: str, model: bytes, inputs: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+def evaluate(
+    reference: str, model: bytes, inputs: Mapping[str, NDArray[Any]]
+) -> list[NDArray[Any]]:
     """Run a model on one of the two references."""
-    if witness == ONNXRUNTIME:
+    if reference == ONNXRUNTIME:
         return sessions.run(model, inputs, optimise=False)
     from onnx.reference import ReferenceEvaluator
 

@@ -8,19 +8,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
-from dispatch import files
 from dispatch.diagnostics.record import printable
 from dispatch.diagnostics.rules import checked
 from dispatch.graph import assumptions
-from dispatch.graph.passes import Pass
 from dispatch.processes.child import CallError, Child, DeathError
-from dispatch.targets import cache, runner
-from dispatch.targets.base import BaseTarget
-from dispatch.targets.judge import Judge
+from dispatch.targets import cache, limits, runner
 from dispatch.targets.onnxruntime import cpu_quirks
-from dispatch.targets.probing import graph_faults, probes, questions, verdicts, workarounds
+from dispatch.targets.probing import graph_faults, probes, questions, verdicts
 from dispatch.targets.probing.graph_faults import GraphFault
 from dispatch.targets.probing.trial import Trial, summarise
 from dispatch.targets.probing.values import Array
@@ -29,11 +24,12 @@ from dispatch.targets.quirks import Effect, Quirks
 from dispatch.targets.runner import Runner
 
 # The runtime's limits are sought with the first of these operators and opsets that it runs.
-_SIMPLEST = (("Add", 13), ("Relu", 13), ("Add", 11), ("Add", 18), ("Add", 20), ("Identity", 13))
+_ADD = "Add(x, x)"
+_SIMPLEST = ((_ADD, 13), ("Relu(x)", 13), (_ADD, 11), (_ADD, 18), (_ADD, 20), ("Identity(x)", 13))
 _WRONG_ON_ONNXRUNTIME = Quirks(quirk for quirk in cpu_quirks.QUIRKS if quirk.effect is Effect.WRONG)
 
 
-class RuntimeTarget(BaseTarget):
+class RuntimeTarget(verdicts.RecordedTarget):
     """Decides each node by running it alone on a runtime, and comparing with a reference.
 
     Args:
@@ -69,6 +65,8 @@ class RuntimeTarget(BaseTarget):
             if identity is None and version is None
             else f"probes-{cache.digest(name, identity, version, timeout)}"
         )
+        self._records = list(cache.read(self._cache_name)) if self._cache_name else []
+        self.verdicts = dict(verdicts.from_record(item) for item in self._records if "node" in item)
         self._hangs: dict[object, Verdict] = {}
         self._obstacle: DeathError | None = None
         self.probes_run = 0
@@ -79,63 +77,40 @@ class RuntimeTarget(BaseTarget):
     @property
     def max_opset(self) -> int | None:  # type: ignore[override]
         """The newest opset that the runtime loads, if that could be found."""
-        return self._table.max_opset
+        return self._limits[0]
 
     @property
     def max_ir_version(self) -> int | None:  # type: ignore[override]
         """The newest IR version that the runtime loads, if that could be found."""
-        return self._table.max_ir_version
-
-    def judge(self, node: TypedNode) -> Verdict:
-        """Say whether the runtime runs this node rightly, probing it if that is not yet known."""
-        return self._table.judge(node, self._probe)
+        return self._limits[1]
 
     def has_fault(self, fault: GraphFault) -> bool:
         """Say whether the runtime has a fault that no single node shows."""
-        if fault.value not in self._table.verdicts:
+        if fault.value not in self.verdicts:
             try:
                 is_shown = graph_faults.is_shown(fault, self._run_probe)
             except (CallError, ValueError):
                 is_shown = False  # It lacks one of the operators, which their own probes report.
-            verdict = self._table.verdicts[fault.value] = Verdict(not is_shown)
+            verdict = self.verdicts[fault.value] = Verdict(not is_shown)
             self._remember(verdicts.to_record(fault.value, verdict))
-        return self._table.has_fault(fault)
-
-    def passes(self, judge: Judge) -> list[Pass]:
-        """Return the workarounds for faults that no single node shows."""
-        return workarounds.passes(self.name, self.has_fault)
+        return super().has_fault(fault)
 
     def runner(self) -> Runner:
         """Verify with the function that runs the probes."""
         return Runner(self.name, functools.partial(runner.load_for, self._run))
 
-    def to_json(self) -> str:
-        """Render every verdict so far as versioned JSON."""
-        return self._table.to_json()
-
-    @checked
-    def save(self, path: files.PathLike) -> None:
-        """Write every verdict so far to a target file, for a machine without this runtime."""
-        self._table.save(path)
-
     @functools.cached_property
-    def _table(self) -> verdicts.RecordedTarget:
-        limits, known = None, []
-        for record in cache.read(self._cache_name) if self._cache_name else ():
+    def _limits(self) -> Sequence[int | None]:
+        for record in self._records:
             if "limits" in record:
-                limits = record["limits"]
-            else:
-                known.append(verdicts.from_record(record))
-        if limits is None:
-            with _progress(f"probing {self.name}: opsets"):
-                limits = self._find_limits()
-            if limits is None:
-                # The runtime may only be unwell today, as with a device that is not plugged in.
-                self._cache_name = None
-            else:
-                self._remember({"limits": limits})
-        max_opset, max_ir_version = limits or (None, None)
-        return verdicts.RecordedTarget(self.name, max_opset, max_ir_version, dict(known))
+                return list(record["limits"])
+        with _progress(f"probing {self.name}: opsets"):
+            found = self._find_limits()
+        if found is None:
+            # The cause may pass, as with a device that is not plugged in, so nothing is kept.
+            self._cache_name = None
+        self._remember({"limits": found})
+        return found or (None, None)
 
     def _remember(self, record: object) -> None:
         if self._cache_name is not None:
@@ -149,42 +124,39 @@ class RuntimeTarget(BaseTarget):
     def _find_limits(self) -> Sequence[int] | None:
         deaths: list[DeathError] = []
 
-        def runs(op_type: str, opset: int, ir_version: int) -> bool:
+        def loads(model: bytes) -> bool:
             try:
-                self._run_probe(*_simple_model(op_type, opset, ir_version))
+                self._run_probe(model, {"x": np.ones((2, 3), np.float32)})
             except CallError as error:
                 deaths.extend([error] if isinstance(error, DeathError) else [])
                 return False
             return True
 
-        for tried, (op_type, opset) in enumerate(_SIMPLEST, 1):
-            ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
-            if runs(op_type, opset, ir_version):
-                ir_versions = range(onnx.IR_VERSION, ir_version, -1)
-                newest = next(
-                    (item for item in ir_versions if runs(op_type, opset, item)), ir_version
-                )
-                opsets = range(onnx.defs.onnx_opset_version(), opset, -1)
-                return next((item for item in opsets if runs(op_type, item, newest)), opset), newest
+        for tried, (body, opset) in enumerate(_SIMPLEST, 1):
+            if found := limits.find(loads, body, opset):
+                return found
             if len(deaths) == tried == 2:
                 self._obstacle = deaths[0]
                 break
         return None
 
-    def _probe(self, question: TypedNode, node: TypedNode) -> Verdict:
-        # Each hang costs the whole time limit, so one speaks for all nodes of its kind.
+    def _answer(self, question: TypedNode, node: TypedNode) -> Verdict:
+        if (key := questions.key(question)) in self.verdicts:
+            return self.verdicts[key]
+        # Each hang costs the whole time limit, so nodes of the same kind are not tried again.
         kind = question.domain, question.op_type, question.inputs
         if self._obstacle is not None:
             reason = f"{self.name} runs not even the simplest model: {summarise(self._obstacle)}"
             return Verdict(False, reason)
         verdict = self._hangs.get(kind)
         if verdict is None:
-            with _progress(f"probing {self.name}: {node} ({len(self._table.verdicts)} done)"):
-                trial = Trial(question, self.name, self._run_probe, _is_sound_on_onnxruntime(node))
+            with _progress(f"probing {self.name}: {node} ({len(self.verdicts)} done)"):
+                trial = Trial(question, self.name, self._run_probe, _is_right_on_onnxruntime(node))
                 verdict = trial.verdict(self._candidates(question, node))
             if trial.has_hung:
                 self._hangs[kind] = verdict
-        self._remember(verdicts.to_record(questions.key(question), verdict))
+        self.verdicts[key] = verdict
+        self._remember(verdicts.to_record(key, verdict))
         return verdict
 
     def _candidates(self, question: TypedNode, node: TypedNode) -> Iterator[probes.Probe]:
@@ -194,22 +166,10 @@ class RuntimeTarget(BaseTarget):
             yield from probes.candidates(whole, self.max_ir_version)
 
 
-def _is_sound_on_onnxruntime(node: TypedNode) -> bool:
+def _is_right_on_onnxruntime(node: TypedNode) -> bool:
     # The verdict is kept, so it must not depend on what this export may assume.
     with assumptions.finite(False):
         return _WRONG_ON_ONNXRUNTIME.verdict(node) is None
-
-
-def _simple_model(op_type: str, opset: int, ir_version: int) -> tuple[bytes, dict[str, Array]]:
-    make = onnx.helper
-    names = ["a", "b"] if op_type == "Add" else ["a"]
-    *inputs, output = (
-        make.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2, 3]) for name in (*names, "y")
-    )
-    graph = make.make_graph([make.make_node(op_type, names, ["y"])], "probe", inputs, [output])
-    imports = [make.make_opsetid("", opset)]
-    model = make.make_model(graph, opset_imports=imports, ir_version=ir_version)
-    return model.SerializeToString(), {name: np.ones((2, 3), np.float32) for name in names}
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from dispatch.graph.schemas import RANDOM
 from dispatch.processes.child import CallError, Child, DeathError
 from dispatch.targets.onnxruntime import sessions
 from dispatch.targets.probing import comparison, probes, references, values
@@ -20,10 +21,6 @@ from dispatch.targets.protocol import LEGAL, TypedNode, Verdict, short
 _REFERENCE_SECONDS = 60.0
 _GUESSES = 8
 _LARGE = "very large integers"
-_RANDOM = frozenset(
-    """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
-    RandomUniformLike""".split()
-)
 # For these the dtype is the point, so the references are not given a wider one.
 _CONVERTING = frozenset(
     "BitCast Cast CastLike ConstantOfShape DequantizeLinear EyeLike QuantizeLinear".split()
@@ -34,11 +31,12 @@ _WEIGHTED = frozenset(
 )
 _REFERENCES = Child(references.evaluate)
 
-Opinion = tuple[str, list[Array]]
+# A reference's name, and its results.
+Answer = tuple[str, list[Array]]
 
 
 class Trial:
-    """The trial of one node on one runtime."""
+    """Probes one node on one runtime."""
 
     def __init__(
         self,
@@ -47,25 +45,25 @@ class Trial:
         run: Callable[[bytes, Mapping[str, Array]], list[Array]],
         trusts_onnxruntime: bool,
     ) -> None:
-        """`run` raises a CallError. ONNX Runtime is no witness on nodes that it gets wrong."""
+        """`run` raises a CallError. ONNX Runtime is no reference for nodes that it gets wrong."""
         self.node, self.name, self.run = node, name, run
         self.has_hung = False
-        self.witnesses = [references.ONNX]
+        self.consulted = [references.ONNX]
         if trusts_onnxruntime and sessions.is_installed():
-            self.witnesses.insert(0, references.ONNXRUNTIME)
+            self.consulted.insert(0, references.ONNXRUNTIME)
 
     def verdict(self, candidates: Iterator[Probe]) -> Verdict:
         """Judge the node by the first probe that a reference can run."""
         first, fallback = None, None
         for probe in itertools.islice(candidates, _GUESSES):
             first = first or probe
-            opinions = self._opinions(probe.model, probe.ordinary)
-            if (opinion := next(opinions, None)) is None:
+            answers = self._answers(probe.model, probe.ordinary)
+            if (answer := next(answers, None)) is None:
                 continue
             # A guessed size may have left nothing to compute, as a small image does for a pool.
-            if any(result.size for result in opinion[1]):
-                return self._compare(probe, opinion, opinions)
-            fallback = fallback or (probe, opinion, opinions)
+            if any(result.size for result in answer[1]):
+                return self._compare(probe, answer, answers)
+            fallback = fallback or (probe, answer, answers)
         if fallback is not None:
             return self._compare(*fallback)
         if first is None:
@@ -83,8 +81,8 @@ class Trial:
             return Verdict(None, f"{reason}: {summarise(error)}")
         return LEGAL
 
-    def _compare(self, probe: Probe, opinion: Opinion, others: Iterator[Opinion]) -> Verdict:
-        for output, result in zip(probe.model.graph.output, opinion[1], strict=True):
+    def _compare(self, probe: Probe, answer: Answer, others: Iterator[Answer]) -> Verdict:
+        for output, result in zip(probe.model.graph.output, answer[1], strict=True):
             if not output.type.tensor_type.HasField("shape"):
                 unknown = [onnx.TensorShapeProto.Dimension()] * result.ndim
                 output.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=unknown))
@@ -95,14 +93,14 @@ class Trial:
             if not isinstance(error, DeathError) and self._runs_with_constant_weights(probe):
                 return Verdict(None, f"{self.name} runs {self.node} only with constant weights")
             return self._failure(error)
-        opinions = itertools.chain([opinion], others)
+        answers = itertools.chain([answer], others)
         # A NaN that an ordinary input leads to, as in Sqrt(-1), is judged with the extreme values.
         only_finite = all(values.finite(array).all() for array in probe.ordinary.values())
-        fault, witnesses = self._fault(actual, probe.ordinary, opinions, only_finite)
-        if fault and witnesses == [references.ONNX] and self.node.op_type in references.DOUBTED:
+        fault, consulted = self._fault(actual, probe.ordinary, answers, only_finite)
+        if fault and consulted == [references.ONNX] and self.node.op_type in references.DOUBTED:
             reason = f"{self.name} and {references.ONNX} disagree on {self.node}"
             return Verdict(None, f"{reason}, and either may be right: {fault}")
-        if fault and comparison.only_lowers_limits(actual, opinion[1]):
+        if fault and comparison.only_lowers_limits(actual, answer[1]):
             return Verdict(True, f"{self.name} runs {self.node} wrongly on {_LARGE}: {fault}")
         if fault:
             return self._wrong(fault)
@@ -116,9 +114,9 @@ class Trial:
             fault: str | None = summarise(error)
             finite_fault = fault
         else:
-            opinions = itertools.tee(self._opinions(probe.model, inputs))
-            fault, _ = self._fault(actual, inputs, opinions[0])
-            finite_fault = fault and self._fault(actual, inputs, opinions[1], only_finite=True)[0]
+            answers = itertools.tee(self._answers(probe.model, inputs))
+            fault, _ = self._fault(actual, inputs, answers[0])
+            finite_fault = fault and self._fault(actual, inputs, answers[1], only_finite=True)[0]
         if not fault:
             return LEGAL
         # Ordinary sums overflow a narrow integer, so its limits are no corner case.
@@ -138,35 +136,37 @@ class Trial:
         self,
         actual: Sequence[Array],
         inputs: Mapping[str, Array],
-        opinions: Iterator[Opinion],
+        answers: Iterator[Answer],
         only_finite: bool = False,
     ) -> tuple[str | None, list[str]]:
         """Each reference has faults of its own, so agreeing with either one is enough."""
         operands = list(inputs.values()) if self.node.op_type in ELEMENTWISE else []
-        first, witnesses = None, []
-        for witness, expected in opinions:
-            if self.node.op_type in _RANDOM:
+        first, consulted = None, []
+        for reference, expected in answers:
+            if self.node.op_type in RANDOM:
                 fault = comparison.mismatch_of_form(actual, expected)
             else:
                 fault = comparison.mismatch(actual, expected, operands, only_finite)
             if fault is None:
                 return None, []
             first = first or fault
-            witnesses.append(witness)
-        return first, witnesses
+            consulted.append(reference)
+        return first, consulted
 
-    def _opinions(self, model: onnx.ModelProto, inputs: Mapping[str, Array]) -> Iterator[Opinion]:
+    def _answers(self, model: onnx.ModelProto, inputs: Mapping[str, Array]) -> Iterator[Answer]:
         elements = [output.type.tensor_type.elem_type for output in model.graph.output]
-        if not self.node.domain and self.node.op_type not in _CONVERTING | _RANDOM:
+        if not self.node.domain and self.node.op_type not in _CONVERTING | RANDOM:
             model, inputs = probes.in_float32(model, inputs)
         serialised = model.SerializeToString()
-        for witness in self.witnesses:
+        for reference in self.consulted:
             try:
-                results = _REFERENCES.call(witness, serialised, inputs, seconds=_REFERENCE_SECONDS)
+                results = _REFERENCES.call(
+                    reference, serialised, inputs, seconds=_REFERENCE_SECONDS
+                )
             except CallError:
                 continue
             if len(results) == len(elements):
-                yield witness, list(map(_converted, results, elements))
+                yield reference, list(map(_converted, results, elements))
 
     def _runs_with_constant_weights(self, probe: Probe) -> bool:
         """A node does not show which of its large inputs are weights, and some runtimes care."""

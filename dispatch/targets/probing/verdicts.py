@@ -2,11 +2,9 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
 from typing import Any
 
 from dispatch import files
-from dispatch.diagnostics.rules import checked
 from dispatch.files import field
 from dispatch.graph import assumptions
 from dispatch.graph.passes import Pass
@@ -58,11 +56,6 @@ class RecordedTarget(BaseTarget):
         }
         return json.dumps(document, indent=1)
 
-    @checked
-    def save(self, path: files.PathLike) -> None:
-        """Write the target to a file."""
-        files.write_text(path, self.to_json() + "\n")
-
     def has_fault(self, fault: GraphFault) -> bool:
         """Say whether a fault that no single node shows was found."""
         return self.verdicts.get(fault.value, LEGAL).legal is False
@@ -71,27 +64,25 @@ class RecordedTarget(BaseTarget):
         """Return the workarounds for the faults that were found."""
         return workarounds.passes(self.name, self.has_fault)
 
-    def judge(
-        self, node: TypedNode, probe: Callable[[TypedNode, TypedNode], Verdict] | None = None
-    ) -> Verdict:
-        """Say what was found for this node. `probe(question, node)` fills the table's gaps."""
+    def judge(self, node: TypedNode) -> Verdict:
+        """Say what was found for this node."""
         if not node.domain and self.max_opset is not None and node.opset > self.max_opset:
             return Verdict(False, f"{self.name} loads no opset above {self.max_opset}")
         if node.op_type == "Constant" and not node.domain:
             return LEGAL
         found = []
         for question in questions.questions(node):
-            key = questions.key(question)
-            if key not in self.verdicts and probe is not None:
-                self.verdicts[key] = probe(question, node)
-            unknown = Verdict(None, f"{node} was not probed on {self.name} in this form")
-            verdict = self.verdicts.get(key, unknown)
+            verdict = self._answer(question, node)
             if verdict.legal is False:
                 return verdict
-            is_moot = NOT_FINITE in verdict.reason and verdict.legal and assumptions.is_finite()
-            found.append(LEGAL if is_moot else verdict)
-        # An unknown outweighs a remark, and a remark outweighs plain approval.
+            is_excluded = NOT_FINITE in verdict.reason and verdict.legal and assumptions.is_finite()
+            found.append(LEGAL if is_excluded else verdict)
+        # Report an unknown verdict first, and then one with a remark.
         return max(found, key=lambda verdict: (verdict.legal is None, bool(verdict.reason)))
+
+    def _answer(self, question: TypedNode, node: TypedNode) -> Verdict:
+        unknown = Verdict(None, f"{node} was not probed on {self.name} in this form")
+        return self.verdicts.get(questions.key(question), unknown)
 
 
 def to_record(key: str, verdict: Verdict) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Steps from a value to the nodes around it."""
+"""Finds the nodes around a value."""
 
 import math
 

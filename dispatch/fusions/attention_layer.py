@@ -5,6 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from dispatch.fusions.neighbours import (
+    is_last_axis,
+    only_reader,
+    other_operand,
+    permutation,
+    unscaled,
+)
+from dispatch.fusions.replacement import Replacement, shape_of
 from dispatch.graph.reading import (
     are_same,
     attribute,
@@ -15,40 +23,32 @@ from dispatch.graph.reading import (
     operand,
     sizes_of,
 )
-from dispatch.passes.fusions.neighbours import (
-    is_last_axis,
-    only_reader,
-    other_operand,
-    permutation,
-    unscaled,
-)
-from dispatch.passes.fusions.replacement import Replacement, shape_of
 
 
 class Layer(NamedTuple):
     """The operands of attention, each (batch, heads, length, width) unless noted.
 
     Attributes:
-        turned_key: The key as the first product reads it, with its last two axes swapped.
+        transposed_key: The key as the first product reads it, with its last two axes swapped.
         bias: Broadcasts to (batch, heads, queries, keys).
-        sight: A factor for each query's result, which is 0 for one that sees no key.
+        has_keys: A factor for each query's result, which is 0 for one that may attend to no key.
         last: The node that gives the result.
     """
 
     query: ir.Value
-    turned_key: ir.Value
+    transposed_key: ir.Value
     value: ir.Value
     scale: float
     bias: ir.Value | None
-    sight: ir.Value | None
+    has_keys: ir.Value | None
     last: ir.Node
 
     def keys_and_values(self, new: Replacement) -> tuple[ir.Value, ir.Value]:
         """Return both, with each head once even if a group of queries shares it."""
-        node = self.turned_key.producer()
-        if node is not None and permutation(self.turned_key) == [0, 1, 3, 2]:
+        node = self.transposed_key.producer()
+        if node is not None and permutation(self.transposed_key) == [0, 1, 3, 2]:
             return without_repeats(operand(node, 0), self.value)
-        return new.node("Transpose", self.turned_key, perm=[0, 1, 3, 2]), self.value
+        return new.node("Transpose", self.transposed_key, perm=[0, 1, 3, 2]), self.value
 
 
 def read(softmax: ir.Node) -> Layer | None:
@@ -73,15 +73,15 @@ def read(softmax: ir.Node) -> Layer | None:
     if not 1e-30 < scale < 1e30 or not _have_same_heads(query, key, value):
         return None
     batch, heads, length, _ = shape_of(query)
-    sight = None
+    has_keys = None
     if factor := only_reader(last.outputs[0], "Mul"):
         other = other_operand(factor, last.outputs[0])
         if _is_known_to_fit(other, (batch, 1, length, 1), factor):
-            sight, last = other, factor
+            has_keys, last = other, factor
     # A bias could broadcast the scores to more rows than there are queries.
     if not are_same(shape_of(last.outputs[0])[:-1], (batch, heads, length)):
         return None
-    return Layer(query, key, value, scale, bias, sight, last)
+    return Layer(query, key, value, scale, bias, has_keys, last)
 
 
 def _have_same_heads(*operands: ir.Value) -> bool:
@@ -110,7 +110,7 @@ def without_repeats(key: ir.Value, value: ir.Value) -> tuple[ir.Value, ir.Value]
 
 
 def _unrepeated(value: ir.Value) -> ir.Value:
-    """Return the tensor whose heads this one repeats, each several times running, or itself."""
+    """Return the tensor whose heads this one repeats, each several times in a row, or itself."""
     shape, source = shape_of(value), None
     if len(shape) != 4 or not isinstance(shape[1], int):
         return value

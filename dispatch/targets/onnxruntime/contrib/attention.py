@@ -1,52 +1,45 @@
 """Attention through ONNX Runtime's own operators. Both treat a bias exactly as Softmax does."""
 
-import re
-
 import numpy as np
 import onnx_ir as ir
 
+from dispatch.fusions import attention_layer
+from dispatch.fusions.attention_layer import Layer
+from dispatch.fusions.neighbours import permutation
+from dispatch.fusions.replacement import Replacement, Site, shape_of
 from dispatch.graph.reading import are_same
-from dispatch.passes.fusions.attention_layer import Layer
-from dispatch.passes.fusions.neighbours import permutation
-from dispatch.passes.fusions.replacement import MICROSOFT, Replacement, Site, shape_of
-from dispatch.targets.runtime import CPU
-
-# GroupQueryAttention is known to take `causal=0` together with a bias from this release on.
-_BIDIRECTIONAL_SINCE = [1, 32]
+from dispatch.targets.onnxruntime.sessions import MICROSOFT
 
 
-def write(site: Site, layer: Layer) -> bool:
-    """Replace the layer, if the user allows it and the target has the operators."""
-    if not site.has_contrib("MultiHeadAttention"):
+def fuse(site: Site, softmax: ir.Node, has_group_query: bool) -> bool:
+    """Start from the Softmax. `has_group_query` says whether GroupQueryAttention may be used."""
+    if (layer := attention_layer.read(softmax)) is None:
         return False
     new = Replacement(site, layer.last)
     key, value = layer.keys_and_values(new)
     bias = None if layer.bias is None else new.per_query_and_key(layer.bias, layer.query, value)
     heads = shape_of(layer.query)[1]
-    if _suits_group_query(site, layer, value):
+    if has_group_query and _suits_group_query(layer, value):
         result = _group_query(new, layer, key, value, bias)
     elif shape_of(value)[1] == heads:
         result = _multi_head(new, new.merge_heads(layer.query), key, value, bias, layer.scale)
     else:
         result = _multi_head_in_groups(new, layer, key, value, bias)
-    if (sight := layer.sight) is not None:
-        is_lifted = len(shape_of(sight)) == 4
-        result = new.node("Mul", result, new.node("Squeeze", sight, [1]) if is_lifted else sight)
+    if (has_keys := layer.has_keys) is not None:
+        has_head_axis = len(shape_of(has_keys)) == 4
+        factor = new.node("Squeeze", has_keys, [1]) if has_head_axis else has_keys
+        result = new.node("Mul", result, factor)
     return new.commit(new.split_heads(result, heads))
 
 
-def _suits_group_query(site: Site, layer: Layer, value: ir.Value) -> bool:
-    """It pays for shared heads and for padding, and takes only as many keys as queries.
+def _suits_group_query(layer: Layer, value: ir.Value) -> bool:
+    """It is faster for shared heads and for padding, and takes only as many keys as queries.
 
     It also takes a cache, but then refuses several new tokens in a batch of several.
     """
-    target, query, values = site.judge.target, shape_of(layer.query), shape_of(value)
-    release = [int(part) for part in re.findall(r"\d+", getattr(target, "runtime_version", ""))]
+    query, values = shape_of(layer.query), shape_of(value)
     return (
-        site.has_contrib("GroupQueryAttention")
-        and getattr(target, "provider", None) == CPU
-        and release >= _BIDIRECTIONAL_SINCE
-        and (query[1] != values[1] or shape_of(layer.bias)[:2] == (query[0], 1))
+        (query[1] != values[1] or shape_of(layer.bias)[:2] == (query[0], 1))
         and are_same(query[2:], values[2:])
         and query[3] % 8 == 0
     )

@@ -2,11 +2,11 @@
 
 import onnx_ir as ir
 
+from dispatch.fusions import attention_layer, masks
+from dispatch.fusions.attention_layer import Layer, without_repeats
+from dispatch.fusions.neighbours import other_operand, permutation
+from dispatch.fusions.replacement import Replacement, Site, shape_of
 from dispatch.graph.reading import is_used, operand, optional
-from dispatch.passes.fusions import attention_layer, contrib_attention, masks
-from dispatch.passes.fusions.attention_layer import Layer, without_repeats
-from dispatch.passes.fusions.neighbours import other_operand, permutation
-from dispatch.passes.fusions.replacement import Replacement, Site, shape_of
 
 _SPLIT_HEADS = [0, 2, 1, 3]
 
@@ -14,25 +14,20 @@ _SPLIT_HEADS = [0, 2, 1, 3]
 def fuse_spelled_out(site: Site, softmax: ir.Node) -> bool:
     """Start from the Softmax."""
     layer = attention_layer.read(softmax)
-    if layer is None:
-        return False
-    if layer.bias is not None and masks.is_zero(layer.bias):
-        _drop_mask(site, softmax, layer.bias, layer)
-        fuse_spelled_out(site, softmax)
-        return True
-    return (
-        contrib_attention.write(site, layer)
-        or _as_attention(site, layer)
-        or _without_repeated_heads(site, layer)
+    return layer is not None and (
+        _as_attention(site, layer) or _without_repeated_heads(site, layer)
     )
 
 
-def _drop_mask(site: Site, softmax: ir.Node, bias: ir.Value, layer: Layer) -> None:
-    total = operand(softmax, 0).producer()
-    assert total is not None
-    site.editor.replace(total, other_operand(total, bias))
-    if layer.sight is not None and masks.blinds_none(layer.sight):
-        site.editor.replace(layer.last, other_operand(layer.last, layer.sight), must=True)
+def drop_idle_mask(site: Site, softmax: ir.Node) -> bool:
+    """Remove a mask that hides nothing. The Softmax stays, for the other fusions."""
+    layer, total = attention_layer.read(softmax), operand(softmax, 0).producer()
+    if layer is None or total is None or layer.bias is None or not masks.is_zero(layer.bias):
+        return False
+    site.editor.replace(total, other_operand(total, layer.bias))
+    if layer.has_keys is not None and masks.has_keys_everywhere(layer.has_keys):
+        site.editor.replace(layer.last, other_operand(layer.last, layer.has_keys), must=True)
+    return True
 
 
 def absorb_layout(site: Site, node: ir.Node) -> bool:
@@ -85,7 +80,7 @@ def _as_attention(site: Site, layer: Layer) -> bool:
     key, value = layer.keys_and_values(new)
     mask = None if layer.bias is None else new.per_query_and_key(layer.bias, layer.query, value)
     result = _attend(new, (layer.query, key, value), mask, scale=layer.scale)
-    return new.commit(result if layer.sight is None else new.node("Mul", result, layer.sight))
+    return new.commit(result if layer.has_keys is None else new.node("Mul", result, layer.has_keys))
 
 
 def _without_repeated_heads(site: Site, layer: Layer) -> bool:
@@ -93,10 +88,10 @@ def _without_repeated_heads(site: Site, layer: Layer) -> bool:
 
     With a cache, those copies take longer than the products do.
     """
-    turn = layer.turned_key.producer()
-    if turn is None or permutation(layer.turned_key) != [0, 1, 3, 2]:
+    transpose = layer.transposed_key.producer()
+    if transpose is None or permutation(layer.transposed_key) != [0, 1, 3, 2]:
         return False
-    key, value = without_repeats(operand(turn, 0), layer.value)
+    key, value = without_repeats(operand(transpose, 0), layer.value)
     if value is layer.value:
         return False
     (batch, heads, length, width), (_, shared, keys, _) = shape_of(layer.query), shape_of(key)
@@ -118,4 +113,4 @@ def _without_repeated_heads(site: Site, layer: Layer) -> bool:
     result = stacked_product(new.node("Softmax", scores, axis=3), columns, value)
     width = shape_of(value)[3]
     result = new.reshape(result, new.vector(batches, heads, rows, width), (*known[:3], width))
-    return new.commit(result if layer.sight is None else new.node("Mul", result, layer.sight))
+    return new.commit(result if layer.has_keys is None else new.node("Mul", result, layer.has_keys))

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
+from dispatch.fusions.neighbours import number
 from dispatch.graph.reading import constant, made_by, operand
-from dispatch.passes.fusions.neighbours import number
 
 
 def _behind_views(value: ir.Value) -> ir.Value:
@@ -43,11 +43,11 @@ def is_zero(bias: ir.Value) -> bool:
     return choice is not None and number(choice.inputs[1]) == 0 and allows_all(operand(choice, 0))
 
 
-def blinds_none(sight: ir.Value) -> bool:
-    """Say whether a factor tests that a query sees a key, in a mask that hides nothing."""
+def has_keys_everywhere(factor: ir.Value) -> bool:
+    """Say whether a layer's `has_keys` comes from a mask that hides nothing."""
     for op_type in ("Cast", "Greater", "ReduceSum", "Cast"):
-        node = made_by(sight, op_type)
+        node = made_by(factor, op_type)
         if node is None or (op_type == "Greater" and number(node.inputs[1]) != 0):
             return False
-        sight = operand(node, 0)
-    return allows_all(sight)
+        factor = operand(node, 0)
+    return allows_all(factor)

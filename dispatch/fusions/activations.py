@@ -6,9 +6,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.polynomial import Polynomial
 
+from dispatch.fusions.neighbours import number, only_reader, other_operand, unscaled
+from dispatch.fusions.replacement import Replacement, Site, shape_of
 from dispatch.graph.reading import made_by, operand
-from dispatch.passes.fusions.neighbours import number, only_reader, other_operand, unscaled
-from dispatch.passes.fusions.replacement import MICROSOFT, Replacement, Site, shape_of
 
 _SLOPE = math.sqrt(2 / math.pi)
 # The coefficients of the function's argument, from the constant one up.
@@ -20,23 +20,22 @@ _MAX_DEPTH = 6
 
 def fuse_gelu(site: Site, curve: ir.Node) -> bool:
     """Start from the Erf or the Tanh."""
-    if (found := _halved_product(curve.outputs[0])) is None:
+    if site.judge.opset < 20 or (found := read_gelu(curve)) is None:
         return False
     last, x = found
-    argument, wanted = _polynomial(operand(curve, 0), x, _MAX_DEPTH), _ARGUMENTS[curve.op_type]
+    new, approximate = Replacement(site, last), "none" if curve.op_type == "Erf" else "tanh"
+    return new.commit(*new.kernel("Gelu", [x], [shape_of(x)], approximate=approximate))
+
+
+def read_gelu(curve: ir.Node) -> tuple[ir.Node, ir.Value] | None:
+    """Return the last node and the operand of the Gelu around an Erf or a Tanh."""
+    if (found := _halved_product(curve.outputs[0])) is None:
+        return None
+    x, wanted = found[1], _ARGUMENTS[curve.op_type]
+    argument = _polynomial(operand(curve, 0), x, _MAX_DEPTH)
     if argument is None or len(argument.coef) != len(wanted) or not shape_of(x):
-        return False
-    if not np.allclose(argument.coef, wanted, rtol=_TOLERANCE, atol=0):
-        return False
-    is_exact = curve.op_type == "Erf"
-    new, own = Replacement(site, last), "Gelu" if is_exact else "FastGelu"
-    if site.judge.opset >= 20:
-        results = new.kernel("Gelu", [x], [shape_of(x)], approximate="none" if is_exact else "tanh")
-    elif site.has_contrib(own):
-        results = new.kernel(own, [x], [shape_of(x)], MICROSOFT)
-    else:
-        return False
-    return new.commit(results[0])
+        return None
+    return found if np.allclose(argument.coef, wanted, rtol=_TOLERANCE, atol=0) else None
 
 
 def _halved_product(curve: ir.Value) -> tuple[ir.Node, ir.Value] | None:

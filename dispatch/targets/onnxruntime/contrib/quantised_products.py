@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from dispatch.graph import reading
+from dispatch.fusions.neighbours import number, only_reader, other_operand
+from dispatch.fusions.replacement import Replacement, Site, shape_of
+from dispatch.graph import evaluation, reading
 from dispatch.graph.reading import made_by, operand
-from dispatch.passes.fusions.neighbours import number, only_reader, other_operand
-from dispatch.passes.fusions.replacement import MICROSOFT, Replacement, Site, shape_of
-from dispatch.passes.rewrites import merging
+from dispatch.targets.onnxruntime.sessions import MICROSOFT
 
 _MIDDLE_LEVEL = 8
 _GROUP_SIZES = (16, 32, 64, 128, 256)
@@ -21,7 +21,7 @@ _GROUP_SIZES = (16, 32, 64, 128, 256)
 
 def fuse(site: Site, centring: ir.Node) -> bool:
     """Start from the Sub of the middle level."""
-    if number(centring.inputs[1]) != _MIDDLE_LEVEL or not site.has_contrib("MatMulNBits"):
+    if number(centring.inputs[1]) != _MIDDLE_LEVEL:
         return False
     if (found := _read(centring)) is None:
         return False
@@ -91,7 +91,7 @@ def _computed(values: list[ir.Value], opset: int) -> list[NDArray[Any]] | None:
             known[value] = tensor.numpy()
             return True
         node = value.producer()
-        if node is None or not made_by(value, node.op_type) or merging.computation(node) is None:
+        if node is None or not made_by(value, *evaluation.OPERATORS):
             return False
         inputs = [item for item in node.inputs if item is not None]
         if not all(map(compute, inputs)):

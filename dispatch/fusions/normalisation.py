@@ -5,14 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from dispatch.fusions.neighbours import is_last_axis, number, only_reader, other_operand
+from dispatch.fusions.replacement import Replacement, Site, shape_of
 from dispatch.graph.reading import are_same, attribute, integers, made_by, operand, sizes_of
-from dispatch.passes.fusions.neighbours import is_last_axis, number, only_reader, other_operand
-from dispatch.passes.fusions.replacement import MICROSOFT, Replacement, Site, shape_of
-
-_SKIP = "SkipSimplifiedLayerNormalization"
 
 
-class _Scaling(NamedTuple):
+class Scaling(NamedTuple):
     """source / sqrt(mean(source ** 2) + epsilon) * weight, which ends in the node `last`."""
 
     source: ir.Value
@@ -20,30 +18,35 @@ class _Scaling(NamedTuple):
     weight: ir.Value | None
     last: ir.Node
 
+    def weight_or_ones(self, new: Replacement) -> ir.Value:
+        """Return the weight, which every kernel requires."""
+        return self.weight or new.constant(np.ones(shape_of(self.source)[-1]))
+
 
 def fuse_spelled_out(site: Site, root: ir.Node) -> bool:
     """Start from the Sqrt."""
-    layer = _read(root)
+    layer = read(root)
     if layer is None:
         return False
     return (
         _as_layer_normalisation(site, layer)
-        or _with_skip(site, layer)
         or _as_rms_normalisation(site, layer)
         or _as_quotient(site, layer, root)
     )
 
 
-def fuse_skip(site: Site, node: ir.Node) -> bool:
-    """Start from an RMSNormalization."""
+def read(node: ir.Node) -> Scaling | None:
+    """Return the layer around a Sqrt, or the one that an RMSNormalization computes."""
+    if node.op_type == "Sqrt":
+        return _read_spelled_out(node)
     source, weight = operand(node, 0), operand(node, 1)
     if not is_last_axis(node, attribute(node, "axis", -1)) or source.dtype is not weight.dtype:
-        return False
-    layer = _Scaling(source, attribute(node, "epsilon", 1e-5), weight, node)
-    return are_same(sizes_of(weight), shape_of(source)[-1:]) and _with_skip(site, layer)
+        return None
+    layer = Scaling(source, attribute(node, "epsilon", 1e-5), weight, node)
+    return layer if are_same(sizes_of(weight), shape_of(source)[-1:]) else None
 
 
-def _read(root: ir.Node) -> _Scaling | None:
+def _read_spelled_out(root: ir.Node) -> Scaling | None:
     total = made_by(root.inputs[0], "Add")
     if total is None:
         return None
@@ -62,7 +65,7 @@ def _read(root: ir.Node) -> _Scaling | None:
     if last is None or source not in last.inputs[: 1 if last.op_type == "Div" else 2]:
         return None
     weight, last = _per_channel(last, "Mul")
-    return _Scaling(source, epsilon, weight, last)
+    return Scaling(source, epsilon, weight, last)
 
 
 def _averaged(value: ir.Value | None) -> ir.Value | None:
@@ -83,7 +86,7 @@ def _squared(value: ir.Value | None) -> ir.Value | None:
 
 
 def _per_channel(node: ir.Node, op_type: str) -> tuple[ir.Value | None, ir.Node]:
-    """Take in a weight or a bias that follows. Return it, and the layer's new last node."""
+    """Return the weight or the bias that follows a node, and the layer's new last node."""
     result = node.outputs[0]
     if reader := only_reader(result, op_type):
         vector = other_operand(reader, result)
@@ -92,11 +95,7 @@ def _per_channel(node: ir.Node, op_type: str) -> tuple[ir.Value | None, ir.Node]
     return None, node
 
 
-def _weight(new: Replacement, layer: _Scaling) -> ir.Value:
-    return layer.weight or new.constant(np.ones(shape_of(layer.source)[-1]))
-
-
-def _as_layer_normalisation(site: Site, layer: _Scaling) -> bool:
+def _as_layer_normalisation(site: Site, layer: Scaling) -> bool:
     """The variance is the mean square of what is left when the mean is taken away."""
     centring = made_by(layer.source, "Sub")
     if site.judge.opset < 17 or centring is None:
@@ -106,36 +105,20 @@ def _as_layer_normalisation(site: Site, layer: _Scaling) -> bool:
         return False
     bias, last = _per_channel(layer.last, "Add")
     new = Replacement(site, last)
-    inputs = [x, _weight(new, layer), bias]
+    inputs = [x, layer.weight_or_ones(new), bias]
     (result,) = new.kernel("LayerNormalization", inputs, [shape_of(x)], epsilon=layer.epsilon)
     return new.commit(result)
 
 
-def _as_rms_normalisation(site: Site, layer: _Scaling) -> bool:
+def _as_rms_normalisation(site: Site, layer: Scaling) -> bool:
     if site.judge.opset < 23:
         return False
     new, shape = Replacement(site, layer.last), shape_of(layer.source)
-    inputs = [layer.source, _weight(new, layer)]
+    inputs = [layer.source, layer.weight_or_ones(new)]
     return new.commit(*new.kernel("RMSNormalization", inputs, [shape], epsilon=layer.epsilon))
 
 
-def _with_skip(site: Site, layer: _Scaling) -> bool:
-    """Take in the residual sum before the layer. The kernel returns that sum as well."""
-    total, shape = made_by(layer.source, "Add"), shape_of(layer.source)
-    if total is None or len(shape) != 3 or not site.has_contrib(_SKIP):
-        return False
-    if not all(are_same(sizes_of(term), shape) for term in total.inputs):
-        return False
-    # The kernel takes the sum's place, before whatever else reads it, and needs the weight there.
-    if layer.weight is not None and layer.weight.producer() is not None:
-        return False
-    new = Replacement(site, total)
-    inputs, shapes = [*total.inputs, _weight(new, layer)], [shape, None, None, shape]
-    result, *_, summed = new.kernel(_SKIP, inputs, shapes, MICROSOFT, epsilon=layer.epsilon)
-    return new.commit(summed) and site.editor.replace(layer.last, result, must=True)
-
-
-def _as_quotient(site: Site, layer: _Scaling, root: ir.Node) -> bool:
+def _as_quotient(site: Site, layer: Scaling, root: ir.Node) -> bool:
     """Divide rather than invert and multiply: the form that runtimes fuse as they load."""
     inverse = only_reader(root.outputs[0], "Reciprocal")
     if inverse is None or layer.weight is None:

@@ -1,9 +1,9 @@
-"""Drafts the nodes that replace a layer, and puts them in if the target is better off."""
+"""Builds the nodes that replace a layer, and inserts them if the target runs them no slower."""
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
@@ -13,12 +13,21 @@ from dispatch.graph import pruning, sizes
 from dispatch.graph.editing import Editor, refine
 from dispatch.graph.reading import Size, are_same, sizes_of
 from dispatch.graph.values import Value
-from dispatch.targets.judge import Judge
-from dispatch.targets.onnxruntime.kernels import KernelTarget
 
-MICROSOFT = "com.microsoft"
 # The key in the `meta` of a node that stands for a whole layer.
 FUSED = "dispatch.fused"
+
+
+class Costs(Protocol):
+    """What a fusion needs to know of the target. `Judge` implements it."""
+
+    opset: int
+
+    def is_legal(self, node: ir.Node, if_unknown: bool = True) -> bool:
+        """Say whether the target takes a node."""
+
+    def cost(self, nodes: Iterable[ir.Node]) -> float:
+        """Estimate the time that nodes take."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,29 +35,16 @@ class Site:
     """The model that is being fused, and what its target offers."""
 
     model: ir.Model
-    judge: Judge
-    contrib: bool
+    judge: Costs
 
     @functools.cached_property
     def editor(self) -> Editor:
         """The model's editor, which is made only once a layer has been found."""
         return Editor(self.model, self.judge.is_legal)
 
-    def has_contrib(self, op_type: str) -> bool:
-        """Say whether the user allows one of ONNX Runtime's own operators, and it has a kernel.
 
-        The kernel must be the chosen provider's: falling back to the CPU would cost a copy.
-        """
-        target = self.judge.target
-        if not self.contrib or not isinstance(target, KernelTarget):
-            return False
-        return any(
-            "tensor(float)" in allowed
-            for kernel in target.kernels or ()
-            if (kernel.op_type, kernel.domain, kernel.provider)
-            == (op_type, MICROSOFT, target.provider)
-            for allowed in kernel.types.values()
-        )
+# An operator that a layer has, and a function that tries to fuse the layer around such a node.
+Fusion = tuple[str, Callable[[Site, ir.Node], bool]]
 
 
 class Replacement:
@@ -153,7 +149,7 @@ class Replacement:
 
     def commit(self, result: ir.Value) -> bool:
         """Put the drafts in, if the target runs them all and the kernels are no slower."""
-        if not self._pays():
+        if not self._is_worthwhile():
             for draft in self._drafts:
                 pruning.detach(draft)
             return False
@@ -162,13 +158,14 @@ class Replacement:
         self._editor.replace(self._last, result, must=True)
         return True
 
-    def _pays(self) -> bool:
-        judge = self._judge
-        standard = [kernel for kernel in self._kernels if not kernel.domain]
+    def _is_worthwhile(self) -> bool:
+        judge, kernels = self._judge, self._kernels
         # A spelled-out layer runs anywhere, so a kernel that the target is unsure of is no gain.
-        if not all(judge.verdict(judge.describe(kernel)).legal for kernel in standard):
+        if not all(
+            judge.is_legal(kernel, if_unknown=bool(kernel.domain)) for kernel in self._kernels
+        ):
             return False
-        return judge.cost(self._kernels) <= judge.cost(self._replaced())
+        return judge.cost(kernels) <= judge.cost(self._replaced())
 
     def _replaced(self) -> Iterable[ir.Node]:
         """Return the nodes that nothing will read any more."""

@@ -1,8 +1,18 @@
 """Rotary position embedding: x * cos + concat(-second half of x, first half of x) * sin."""
 
+from typing import NamedTuple
+
 import numpy as np
 import onnx_ir as ir
 
+from dispatch.fusions.neighbours import (
+    is_last_axis,
+    only_reader,
+    other_operand,
+    permutation,
+    unscaled,
+)
+from dispatch.fusions.replacement import Replacement, Site, shape_of
 from dispatch.graph.reading import (
     attribute,
     broadcasts_into,
@@ -12,43 +22,47 @@ from dispatch.graph.reading import (
     operand,
     sizes_of,
 )
-from dispatch.passes.fusions.neighbours import (
-    is_last_axis,
-    only_reader,
-    other_operand,
-    permutation,
-    unscaled,
-)
-from dispatch.passes.fusions.replacement import MICROSOFT, Replacement, Site, shape_of
+
+
+class Rotation(NamedTuple):
+    """The layer's last node and its operands. `x` is (batch, heads, length, width)."""
+
+    last: ir.Node
+    x: ir.Value
+    cos: ir.Value
+    sin: ir.Value
+
+    def half_tables(self, new: Replacement, batches: ir.Value) -> list[ir.Value]:
+        """Return the cosines and the sines, each in the shape (batch, length, width / 2)."""
+        half, tables = shape_of(self.x)[3] // 2, []
+        for table in (self.cos, self.sin):
+            if len(shape_of(table)) == 4:
+                table = new.node("Squeeze", table, [1])
+            table = new.node("Slice", table, [0], [half], [-1])
+            tables.append(new.node("Expand", table, new.vector(batches, new.size(self.x, 2), half)))
+        return tables
+
+    def write(self, new: Replacement, angles: list[ir.Value], domain: str = "") -> bool:
+        """Replace the layer by a RotaryEmbedding, whose inputs after the first are `angles`."""
+        # Where the heads have just been split, rotating before that spares attention a transpose.
+        is_merged, heads = permutation(self.x) == [0, 2, 1, 3], shape_of(self.x)[1]
+        source = new.merge_heads(self.x) if is_merged else self.x
+        attributes = {"num_heads": heads} if is_merged else {}
+        inputs, shapes = [source, *angles], [shape_of(source)]
+        (result,) = new.kernel("RotaryEmbedding", inputs, shapes, domain, **attributes)
+        return new.commit(new.split_heads(result, heads) if is_merged else result)
 
 
 def fuse(site: Site, negation: ir.Node) -> bool:
     """Start from the Neg."""
-    is_standard = site.judge.opset >= 23
-    if not is_standard and not site.has_contrib("RotaryEmbedding"):
+    if site.judge.opset < 23 or (layer := read(negation)) is None:
         return False
-    if (found := _read(negation)) is None:
-        return False
-    last, x, *tables = found
-    new, heads = Replacement(site, last), shape_of(x)[1]
-    # Where the heads have just been split, rotating before that spares attention a transpose.
-    is_merged = permutation(x) == [0, 2, 1, 3]
-    source = new.merge_heads(x) if is_merged else x
-    attributes = {"num_heads": heads} if is_merged else {}
-    batches = new.size(x, 0)
-    if is_standard:
-        inputs, domain = [source, *(_first_half(new, table, x, batches) for table in tables)], ""
-    else:
-        # This kernel wants a whole sequence's angles even for an empty batch.
-        halves = [_first_half(new, table, x, new.node("Max", batches, [1])) for table in tables]
-        rows = [new.node("Flatten", half, axis=2) for half in halves]
-        inputs, domain = [source, _row_numbers(new, x), *rows], MICROSOFT
-    (result,) = new.kernel("RotaryEmbedding", inputs, [shape_of(source)], domain, **attributes)
-    return new.commit(new.split_heads(result, heads) if is_merged else result)
+    new = Replacement(site, layer.last)
+    return layer.write(new, layer.half_tables(new, new.size(layer.x, 0)))
 
 
-def _read(negation: ir.Node) -> tuple[ir.Node, ir.Value, ir.Value, ir.Value] | None:
-    """Return the layer's last node, x, the cosines and the sines."""
+def read(negation: ir.Node) -> Rotation | None:
+    """Return the layer around a Neg."""
     joined = only_reader(negation.outputs[0], "Concat")
     if joined is None or len(joined.inputs) != 2 or joined.inputs[0] is not negation.outputs[0]:
         return None
@@ -70,7 +84,7 @@ def _read(negation: ir.Node) -> tuple[ir.Node, ir.Value, ir.Value, ir.Value] | N
         and _has_equal_halves(table)
         for table in (cos, sin)
     )
-    return (last, x, cos, sin) if is_table and isinstance(heads, int) else None
+    return Rotation(last, x, cos, sin) if is_table and isinstance(heads, int) else None
 
 
 def _whole(half: ir.Value, which: int) -> ir.Value | None:
@@ -101,20 +115,3 @@ def _has_equal_halves(table: ir.Value) -> bool:
     node = made_by(table, "Cos", "Sin", "Cast", "Unsqueeze", "Reshape", "Expand")
     keeps_rows = node is not None and shape_of(node.inputs[0])[-1:] == shape_of(table)[-1:]
     return node is not None and keeps_rows and _has_equal_halves(operand(node, 0))
-
-
-def _first_half(new: Replacement, table: ir.Value, x: ir.Value, batches: ir.Value) -> ir.Value:
-    """Return a table in the shape (batch, length, width / 2)."""
-    half = shape_of(x)[3] // 2
-    if len(shape_of(table)) == 4:
-        table = new.node("Squeeze", table, [1])
-    table = new.node("Slice", table, [0], [half], [-1])
-    return new.node("Expand", table, new.vector(batches, new.size(x, 2), half))
-
-
-def _row_numbers(new: Replacement, x: ir.Value) -> ir.Value:
-    """ONNX Runtime's own operator looks each token's angles up by number."""
-    batch, length = new.size(x, 0), new.size(x, 2)
-    count = new.node("Squeeze", new.node("Mul", batch, length))
-    numbers = new.node("Range", new.constant(0, np.int64), count, new.constant(1, np.int64))
-    return new.reshape(numbers, new.vector(batch, length), shape_of(x)[::2])

@@ -1,0 +1,1 @@
+"""Fusions into ONNX Runtime's own operators, for `contrib=True`."""

@@ -1,0 +1,56 @@
+"""Gelu, RMS normalisation and rotary embedding through ONNX Runtime's own operators."""
+
+import numpy as np
+import onnx_ir as ir
+
+from dispatch.fusions import activations, normalisation, rotation
+from dispatch.fusions.replacement import Replacement, Site, shape_of
+from dispatch.graph.reading import are_same, made_by, sizes_of
+from dispatch.targets.onnxruntime.sessions import MICROSOFT
+
+
+def gelu(site: Site, curve: ir.Node) -> bool:
+    """Start from the Erf or the Tanh. From opset 20 there is a standard operator."""
+    if site.judge.opset >= 20 or (found := activations.read_gelu(curve)) is None:
+        return False
+    last, x = found
+    new, op_type = Replacement(site, last), "Gelu" if curve.op_type == "Erf" else "FastGelu"
+    return new.commit(*new.kernel(op_type, [x], [shape_of(x)], MICROSOFT))
+
+
+def normalisation_after_sum(site: Site, node: ir.Node) -> bool:
+    """Start from the Sqrt or the RMSNormalization. The kernel returns the residual sum as well."""
+    layer = normalisation.read(node)
+    if layer is None or (total := made_by(layer.source, "Add")) is None:
+        return False
+    shape = shape_of(layer.source)
+    if len(shape) != 3 or not all(are_same(sizes_of(term), shape) for term in total.inputs):
+        return False
+    # The kernel takes the sum's place, before whatever else reads it, and needs the weight there.
+    if layer.weight is not None and layer.weight.producer() is not None:
+        return False
+    new = Replacement(site, total)
+    result, *_, summed = new.kernel(
+        "SkipSimplifiedLayerNormalization",
+        [*total.inputs, layer.weight_or_ones(new)],
+        [shape, None, None, shape],
+        MICROSOFT,
+        epsilon=layer.epsilon,
+    )
+    return new.commit(summed) and site.editor.replace(layer.last, result, must=True)
+
+
+def rotary_embedding(site: Site, negation: ir.Node) -> bool:
+    """Start from the Neg. From opset 23 there is a standard operator."""
+    if site.judge.opset >= 23 or (layer := rotation.read(negation)) is None:
+        return False
+    new = Replacement(site, layer.last)
+    batch, length = new.size(layer.x, 0), new.size(layer.x, 2)
+    # This kernel wants a whole sequence's angles even for an empty batch.
+    tables = layer.half_tables(new, new.node("Max", batch, [1]))
+    # It looks up each token's angles by row number.
+    count = new.node("Squeeze", new.node("Mul", batch, length))
+    rows = new.node("Range", new.constant(0, np.int64), count, new.constant(1, np.int64))
+    rows = new.reshape(rows, new.vector(batch, length), shape_of(layer.x)[::2])
+    flat = [new.node("Flatten", table, axis=2) for table in tables]
+    return layer.write(new, [rows, *flat], MICROSOFT)
