@@ -57,7 +57,7 @@ def test_an_error_a_crash_a_hang_and_a_wrong_value_are_each_a_verdict():
     assert target.judge(unary("Tanh")).legal is True
 
 
-def test_export_steps_round_a_wrong_node_and_remembers_it(tmp_path):
+def test_export_works_around_a_wrong_node_and_remembers_it(tmp_path):
     run = faulty(Gelu="is wrong", Sin="raises")
     gelu = torch.nn.GELU()
     first, second = (dispatch.RuntimeTarget("chip", run) for _ in range(2))

@@ -15,10 +15,11 @@ from dispatch.graph import assumptions
 from dispatch.processes.child import CallError, Child, DeathError
 from dispatch.targets import cache, limits, runner
 from dispatch.targets.onnxruntime import cpu_quirks
-from dispatch.targets.probing import graph_faults, probes, questions, verdicts
+from dispatch.targets.probing import graph_faults, probes, questions
 from dispatch.targets.probing.graph_faults import GraphFault
 from dispatch.targets.probing.trial import Trial, summarise
 from dispatch.targets.probing.values import Array
+from dispatch.targets.probing.verdicts import RecordedTarget, from_record, to_record
 from dispatch.targets.protocol import TypedNode, Verdict
 from dispatch.targets.quirks import Effect, Quirks
 from dispatch.targets.runner import Runner
@@ -29,7 +30,7 @@ _SIMPLEST = ((_ADD, 13), ("Relu(x)", 13), (_ADD, 11), (_ADD, 18), (_ADD, 20), ("
 _WRONG_ON_ONNXRUNTIME = Quirks(quirk for quirk in cpu_quirks.QUIRKS if quirk.effect is Effect.WRONG)
 
 
-class RuntimeTarget(verdicts.RecordedTarget):
+class RuntimeTarget(RecordedTarget):
     """Decides each node by running it alone on a runtime, and comparing with a reference.
 
     Args:
@@ -65,8 +66,6 @@ class RuntimeTarget(verdicts.RecordedTarget):
             if identity is None and version is None
             else f"probes-{cache.digest(name, identity, version, timeout)}"
         )
-        self._records = list(cache.read(self._cache_name)) if self._cache_name else []
-        self.verdicts = dict(verdicts.from_record(item) for item in self._records if "node" in item)
         self._hangs: dict[object, Verdict] = {}
         self._obstacle: DeathError | None = None
         self.probes_run = 0
@@ -92,12 +91,21 @@ class RuntimeTarget(verdicts.RecordedTarget):
             except (CallError, ValueError):
                 is_shown = False  # It lacks one of the operators, which their own probes report.
             verdict = self.verdicts[fault.value] = Verdict(not is_shown)
-            self._remember(verdicts.to_record(fault.value, verdict))
+            self._remember(to_record(fault.value, verdict))
         return super().has_fault(fault)
 
     def runner(self) -> Runner:
         """Verify with the function that runs the probes."""
         return Runner(self.name, functools.partial(runner.load_for, self._run))
+
+    @functools.cached_property
+    def _records(self) -> list[Any]:
+        return list(cache.read(self._cache_name)) if self._cache_name else []
+
+    @functools.cached_property
+    def verdicts(self) -> dict[str, Verdict]:  # type: ignore[override]
+        """What has been probed, in this process or in an earlier one."""
+        return dict(from_record(item) for item in self._records if "node" in item)
 
     @functools.cached_property
     def _limits(self) -> Sequence[int | None]:
@@ -156,7 +164,7 @@ class RuntimeTarget(verdicts.RecordedTarget):
             if trial.has_hung:
                 self._hangs[kind] = verdict
         self.verdicts[key] = verdict
-        self._remember(verdicts.to_record(key, verdict))
+        self._remember(to_record(key, verdict))
         return verdict
 
     def _candidates(self, question: TypedNode, node: TypedNode) -> Iterator[probes.Probe]:
