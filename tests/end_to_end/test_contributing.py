@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -36,12 +35,13 @@ def test_each_walk_through_ends_in_passing_tests(tmp_path):
         path.parent.mkdir(exist_ok=True)
         path.write_text(patched(path.read_text(), body) if language == "diff" else body)
 
-    commands = re.findall(r"`\.venv/bin/pytest (.*?)`", GUIDE)
+    commands = re.findall(r'`\.venv/bin/pytest ([^ `]+)(?: -k "(.*?)")?`', GUIDE)
     assert len(commands) == GUIDE.count("\n## Add ")
-    for command in commands:
-        subprocess.run(
-            [sys.executable, "-m", "pytest", "-q", *shlex.split(command)],
-            cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": str(tmp_path)},
-            check=True,
-        )
+    # One process runs them all, since each start takes seconds.
+    selection = " or ".join(chosen or os.path.basename(path) for path, chosen in commands)
+    paths = [path for path, _ in commands]
+    command = [sys.executable, "-m", "pytest", "-v", *paths, "-k", selection]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert [path for path in paths if not re.search(f"{path}::.* PASSED", done.stdout)] == []

@@ -21,7 +21,7 @@ from tests.legalising import cases
 PATTERNS = {(item.name, op_type): item for op_type, items in LIBRARY.items() for item in items}
 CASES = [
     pytest.param(name, case, id=f"{name}-{case.op_type}-{number}")
-    for module in pkgutil.iter_modules(cases.__path__, "tests.pattern_cases.")
+    for module in pkgutil.iter_modules(cases.__path__, f"{cases.__name__}.")
     for name, cases in importlib.import_module(module.name).CASES.items()
     for number, case in enumerate(cases)
 ]
