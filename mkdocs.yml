@@ -23,12 +23,12 @@ plugins:
           paths: [.]
           options:
             docstring_options: { warn_missing_types: false }
+            filters: ["!^_"]
             inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
-            show_if_no_docstring: true
             show_root_heading: true
             show_source: false
 

@@ -1,5 +1,6 @@
 """A MkDocs hook that adds the pages which are made from other sources at each build."""
 
+import enum
 import pathlib
 
 from mkdocs.structure.files import File
@@ -15,10 +16,12 @@ COPIED = {
 }
 # These classes have further members, which only the package itself may use.
 PUBLIC_MEMBERS = {
-    "Candidate": "overload score casts reasons",
+    "Candidate": "",
     "Dispatcher": "dispatch resolve",
     "KernelTarget": "from_onnxruntime load save",
     "Match": "kind function score casts bindings candidates diagnostics operator",
+    "Options": "",
+    "Pattern": "",
     "Registry": "from_torchlib register unregister overloads custom_overloads operators "
     "is_registered is_overridden copy opset",
     "RuntimeTarget": "save",
@@ -52,6 +55,8 @@ def _reference():
         entry = f"::: dispatch.{name}"
         if name in PUBLIC_MEMBERS:
             entry += f"\n    options: {{members: {PUBLIC_MEMBERS[name].split()}}}"
+        elif isinstance(getattr(dispatch, name), enum.EnumType):
+            entry += "\n    options: {show_if_no_docstring: true}"
         parts.append(entry)
     return "\n\n".join(parts)
 

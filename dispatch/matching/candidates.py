@@ -91,6 +91,9 @@ class Candidate(NamedTuple):
     """How well one overload fits one call. It can take the call if it has a score.
 
     Attributes:
+        overload: Its `function` is the object that was registered.
+        score: Its rank, or None if it is rejected.
+        casts: The casts that it needs.
         reasons: Why it cannot take the call.
         bindings: The dtype of each type variable, by name.
         unknowns: Parameters whose argument could not be checked.
