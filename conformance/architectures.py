@@ -19,7 +19,7 @@ import transformers
 import dispatch
 from benchmarks import generation
 from conformance import shrinking, sweep
-from conformance.judging import ANNOUNCED, FAILS_LATE, REFUSED, RIGHT, VERDICTS, WRONG
+from conformance.judging import FAILS_LATE, REFUSED, RIGHT, VERDICTS, WRONG
 from dispatch.capture import comparison
 from dispatch.diagnostics import rules
 from dispatch.targets import runtime
@@ -118,11 +118,7 @@ def judge(setting, family, model_type):
         program = setting.export(module, calls[0][0], shapes)
     except Exception as error:
         return NOT_CAPTURED if _is_capture_failure(error) else REFUSED, str(error)[:2500]
-    verdict, detail = run(program, calls)
-    found = program.report.diagnostics if setting.exporter == "dispatch" else ()
-    if warnings := [str(item) for item in found if item.level == "warning"]:
-        return RIGHT if verdict == RIGHT else ANNOUNCED, f"{detail} {warnings[0]}"
-    return verdict, detail
+    return run(program, calls)
 
 
 def parse(words):

@@ -10,7 +10,7 @@ from unittest import mock
 
 import torch
 
-from dispatch.capture import comparison
+from conformance import comparing
 
 RUNS = 400
 FALSE_ALARMS = 1e-7
@@ -29,8 +29,7 @@ def difference(run, eager, runs=RUNS):
     with torch.random.fork_rng(devices=[]), torch.no_grad(), mock.patch("torch.manual_seed"):
         expected = [_seeded(eager, seed) for seed in range(runs)]
     actual = [run() for _ in range(runs)]
-    blanks = ([torch.zeros_like(item) for item in side[0]] for side in (actual, expected))
-    if found := comparison.difference(*blanks):
+    if found := comparing.difference_in_form(actual[0], expected[0]):
         return found
     for position, example in enumerate(expected[0]):
         ours, theirs = (torch.stack([row[position] for row in side]) for side in (actual, expected))
@@ -46,7 +45,7 @@ def _seeded(eager, seed):
 
 def _difference(actual, expected):
     ours, eager = _by_element(actual), _by_element(expected)
-    ours = _snapped(ours, eager, comparison.TOLERANCES.get(actual.dtype, 0.0))
+    ours = _snapped(ours, eager, comparing.RELATIVE.get(actual.dtype, 0.0))
     pooled = torch.cat([ours, eager], 1).sort().values
     our_summaries, eager_summaries = _summaries(ours, pooled), _summaries(eager, pooled)
     if not actual.is_floating_point() and actual.ndim > 1:
@@ -75,7 +74,8 @@ def _snapped(ours, eager, tolerance):
     after = torch.searchsorted(ordered, ours).clamp(1, ordered.shape[1] - 1)
     below, above = ordered.gather(1, after - 1), ordered.gather(1, after)
     nearest = torch.where(ours - below < above - ours, below, above)
-    return torch.where(torch.isclose(ours, nearest, tolerance, tolerance), nearest, ours)
+    near_zero = tolerance * comparing.typical(eager)
+    return torch.where(torch.isclose(ours, nearest, tolerance, near_zero), nearest, ours)
 
 
 def _summaries(values, pooled):

@@ -1,6 +1,7 @@
 """Judges factorisations that are not unique by what defines them, instead of element by element.
 
-A vector's sign is free, and so is the basis of a null space or of a repeated value. Each error
+A vector's sign is free, and so is the basis of a null space or of a repeated value: the
+documentation of `linalg.svd`, `eigh`, `qr` and `lu` says of each that it is not unique. Each error
 below is relative to its own matrix, and may be ten times eager's, or ten roundings.
 """
 
@@ -96,7 +97,7 @@ def _lu(results, matrices, **_):
     }
 
 
-def _low_rank(results, first, second, q, M=None, center=False):
+def _low_rank(results, first, second, q=6, M=None, center=False):
     """OpInfo's matrix is a product. The search is random, so it need not find the best rank q."""
     left, values, right = results
     matrices = first @ second.double().mT

@@ -1,9 +1,11 @@
-"""Exports PyTorch's operator samples with torch's exporter and with ours, and runs each model.
+"""Exports samples of operators and modules, and holds each model's results against eager's.
 
-    python -m conformance.operators --seed 3
-    python -m conformance.operators --exporters dispatch --dtypes float32 --only '^fft' --fresh
+    python -m conformance.operators --seed 3 --first 2000
+    python -m conformance.operators --exporters dispatch torch --dtypes float32 --only '^fft'
+    python -m conformance.operators --target openvino --runtime openvino --suites modules
 
-A stopped run goes on where it was. After changing the code, give --fresh or --retry.
+The order is shuffled, so the first cases are a fair sample of all. A stopped run goes on where it
+was. After changing the code, give --fresh or --retry.
 """
 
 import argparse
@@ -12,13 +14,14 @@ import os
 import pathlib
 import re
 import sys
+import warnings
 
-from conformance import judging, samples, sweep
+from conformance import judging, running, samples, suites, sweep
 from conformance.judging import FAILS_LATE, RIGHT, VERDICTS, WRONG
 
 RESULTS = pathlib.Path(__file__).parent / "results"
 EXPORTERS = {"torch": "torch.onnx.export", "dispatch": "dispatch.export"}
-LEAST_RIGHT, MOST_BROKEN = 0.98, 0.001
+LEAST_RIGHT = 0.993
 
 
 def shares(results, cases):
@@ -28,20 +31,10 @@ def shares(results, cases):
     return total, {verdict: counts[verdict] / max(total, 1) for verdict in VERDICTS}
 
 
-def by_dtype(cases):
-    groups = {dtype: [case for case in cases if case[1] == dtype] for dtype in samples.DTYPES}
-    return {dtype: group for dtype, group in groups.items() if group}
-
-
-def by_family(cases):
-    groups = {name: [] for name in samples.FAMILIES}
-    for case in cases:
-        groups[samples.family(case[0])].append(case)
-    core = groups.pop(samples.CORE)
-    rest = [case for group in groups.values() for case in group]
-    return {"core operators": core, "other families": rest} | {
-        f"of which {name}": group for name, group in groups.items()
-    }
+def grouped(cases, position, labels):
+    """Group cases by their suite, which is at position 0, or by their dtype, at 2."""
+    groups = {label: [case for case in cases if case[position] == label] for label in labels}
+    return {label: group for label, group in groups.items() if group}
 
 
 def print_table(results, groups):
@@ -49,28 +42,28 @@ def print_table(results, groups):
     print("| samples | cases |", " | ".join(heads), "|\n" + "|---" * (2 + len(heads)) + "|")
     for label, cases in groups.items():
         rows = [shares(each, cases) for each in results.values()]
-        cells = " | ".join(f"{share:.1%}" for _, row in rows for share in row.values())
+        cells = " | ".join(f"{share:.2%}" for _, row in rows for share in row.values())
         if cases:
             print(f"| {label} | {rows[0][0]:,} | {cells} |")
 
 
 def print_cases(results, wanted, width):
     found = collections.defaultdict(list)
-    for (name, dtype), (verdict, detail) in sorted(results.items()):
+    for (suite, name, dtype, index), (verdict, detail) in sorted(results.items()):
         if verdict == wanted:
             start = re.search(r"AD\d+", detail)
             reason = " ".join(detail[start.start() if start else 0 :].split())
-            found[name].append((dtype, reason[:width]))
+            found[suite, name].append((f"{dtype} {index}", reason[:width]))
     if found:
         print(f"\n{wanted}:")
-    for name, each in found.items():
-        print(f"  {name} ({', '.join(dtype for dtype, _ in each)}): {each[0][1]}")
+    for (suite, name), each in found.items():
+        print(f"  {suite}: {name} ({len(each)}, first {each[0][0]}): {each[0][1]}")
 
 
 def draw(results, groups, name):
     from benchmarks import charts
 
-    colours = (charts.GOOD, charts.NEUTRAL, "#8fb8de", "#eda338", charts.BAD)
+    colours = (charts.GOOD, charts.NEUTRAL, "#eda338", charts.BAD)
     chart, panels = charts.figure(2, 4)
     for panel, (exporter, each) in zip(panels, results.items(), strict=True):
         rows = [shares(each, cases)[1] for cases in groups.values()]
@@ -83,33 +76,38 @@ def draw(results, groups, name):
                 panel.bar_label(bars, fmt="%.0f%%", label_type="center", color="white")
         panel.set(title=EXPORTERS[exporter], xlim=(0, 100), xlabel="% of samples")
     panels[0].invert_yaxis()
-    chart.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    chart.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     charts.save(chart, name)
 
 
 def parse(words=None):
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add, flag = parser.add_argument, {"action": "store_true"}
-    add("--seed", type=int, default=0, help="picks each case's sample")
-    add("--only", type=re.compile, default="", metavar="REGEX", help="OpInfo names to search for")
-    add("--families", nargs="+", default=samples.FAMILIES, choices=samples.FAMILIES)
+    add("--seed", type=int, default=0, help="fixes the samples' values, and the order of cases")
+    add("--suites", nargs="+", default=list(suites.SUITES), choices=suites.SUITES)
+    add("--only", type=re.compile, default="", metavar="REGEX", help="names to search for")
     add("--dtypes", nargs="+", default=samples.DTYPES, choices=samples.DTYPES)
     add("--every", type=int, default=1, metavar="N", help="take every Nth case")
     add("--start", type=int, default=0, metavar="K", help="begin with the Kth case")
-    add("--exporters", nargs="+", default=list(EXPORTERS), choices=EXPORTERS)
+    add("--first", type=int, metavar="N", help="stop after N cases")
+    add("--exporters", nargs="+", default=["dispatch"], choices=EXPORTERS)
     add("--opset", type=int)
-    add("--target", default="onnxruntime", help='with "openvino", models also run there')
+    add("--target", default="onnxruntime", help="what to export for")
+    runtimes = f"what runs the files: {', '.join(running.RUNTIMES)}, or module:function"
+    add("--runtime", default="onnxruntime", help=runtimes)
     add("--option", action="append", default=[], metavar="NAME", help="export with NAME=True")
-    add("--resized", **flag, help="make every size dynamic, and run at other sizes too")
     add("--agreement", **flag, help="require that check passes exactly when export returns")
     add("--fresh", **flag, help="judge the chosen cases again")
     add("--retry", **flag, help="judge again those of them that were not right")
+    add("--chart", **flag, help="draw both exporters' verdicts into docs/")
     add("--results", type=pathlib.Path, default=RESULTS, metavar="FOLDER")
     add("--workers", type=int, default=os.cpu_count())
     add("--width", type=int, default=140, help="how much of each reason to print")
     arguments = parser.parse_args(words)
     if min(arguments.every, arguments.workers) < 1:
         parser.error("--every and --workers must be at least 1")
+    if arguments.chart and {*arguments.exporters} != {*EXPORTERS}:
+        parser.error("--chart needs both exporters")
     return arguments
 
 
@@ -119,51 +117,54 @@ def results_of(exporter, cases, arguments):
         exporter,
         arguments.seed,
         arguments.target,
+        arguments.runtime,
         arguments.opset,
         # This option also chooses the samples, which must be the same for both exporters.
         tuple(name for name in arguments.option if is_ours or name == "assume_finite"),
-        arguments.resized,
         arguments.agreement and is_ours,
     )
     path = arguments.results / f"{setting.name}.jsonl"
     if arguments.fresh or arguments.retry:
         right = {case for case, (verdict, _) in sweep.read(path).items() if verdict == RIGHT}
         sweep.forget(path, [case for case in cases if arguments.fresh or case not in right])
-    return sweep.run(setting, cases, path, arguments.workers)
+    return sweep.run(setting, cases, path, arguments.workers, suites.judge)
 
 
 def main(words=None):
     """Print the tables, and return whether our exporter meets its goals."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    warnings.simplefilter("ignore")
     arguments = parse(words)
     arguments.results.mkdir(parents=True, exist_ok=True)
-    cases = [
-        case
-        for case in samples.cases(arguments.dtypes)
-        if arguments.only.search(case[0]) and samples.family(case[0]) in arguments.families
-    ][arguments.start :: arguments.every]
+    every = suites.cases(arguments.seed, arguments.suites, arguments.dtypes, arguments.only.search)
+    cases = every[arguments.start :: arguments.every][: arguments.first]
     if not cases:
         sys.exit("no case fits these options")
     exporters = [name for name in EXPORTERS if name in arguments.exporters]
     results = {name: results_of(name, cases, arguments) for name in exporters}
-    print_table(results, by_dtype(cases) | {"**all**": cases} | by_family(cases))
     ours = results[exporters[-1]]
+    by_dtype = grouped(cases, 2, samples.DTYPES)
+    telling = [case for case in cases if not ours[case][1].startswith(suites.TRIVIAL)]
+    totals = {"**all**": cases, "not trivial": telling}
+    print_table(results, grouped(cases, 0, suites.SUITES) | by_dtype | totals)
     for verdict in VERDICTS[1:]:
         print_cases(ours, verdict, arguments.width)
-    details = collections.Counter(detail.partition(":")[0] for _, detail in ours.values())
-    print(f"\nright but for the order of equal elements: {details['ties']}")
-    print(f"right only when held against eager's float64: {details[judging.ROUNDING]}")
-    if arguments.resized:
-        print(f"right, but with no other size to run at: {details['no other size']}")
+    total, share = shares(ours, cases)
+    print(f"\n{len(cases):,} of {len(every):,} cases; eager answers {total:,} of them")
+    details = collections.Counter(
+        detail.removeprefix(f"{suites.TRIVIAL} ").partition(":")[0] for _, detail in ours.values()
+    )
+    print(f"right but for the order of equal elements: {details[judging.TIES]}")
+    print(f"right within what rounding does to eager: {details[judging.ROUNDING]}")
     if arguments.agreement:
         print(f"check and export disagree: {details[judging.DISAGREES]}")
     lost = []
     if len(results) == len(EXPORTERS):
         lost = [case for case in cases if results["torch"][case][0] == RIGHT != ours[case][0]]
         print(f"lost against torch: {lost}")
-        draw(results, by_dtype(cases), "conformance.svg")
-    _, share = shares(ours, cases)
-    is_sound = share[FAILS_LATE] + share[WRONG] <= MOST_BROKEN and not details[judging.DISAGREES]
+    if arguments.chart:
+        draw(results, by_dtype, "conformance.svg")
+    is_sound = not share[FAILS_LATE] + share[WRONG]
     return "dispatch" not in results or (share[RIGHT] >= LEAST_RIGHT and is_sound and not lost)
 
 

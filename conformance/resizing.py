@@ -6,8 +6,8 @@ import torch
 
 from conformance import samples
 
-MOST_VARIANTS, MOST_ELEMENTS = 9, 2**20
-CHANGES = (lambda size: 1, lambda size: size + 1 + size % 2, lambda size: 2 * size + 4)
+MOST_VARIANTS, MOST_ELEMENTS = 12, 2**20
+CHANGES = (lambda n: 1, lambda n: n + 1 + n % 2, lambda n: 2 * n + 4, lambda n: 0)
 
 
 def every_size_dynamic(inputs):

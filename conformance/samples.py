@@ -1,14 +1,12 @@
 """Samples from PyTorch's OpInfo database: one call of one operator, as a model."""
 
 import functools
-import random
 import sys
 
 import torch
 from torch.utils import _pytree
 
-from dispatch import dtypes
-from dispatch.capture import comparison
+from conformance import comparing
 
 DTYPES = "float32 float64 float16 bfloat16 int64 int32 int16 int8 uint8 bool".split()
 
@@ -32,9 +30,20 @@ FACTORISATIONS = """
     linalg.solve linalg.solve_ex linalg.solve_triangular linalg.svd linalg.svdvals
     linalg.tensorinv linalg.tensorsolve
 """.split()
-# PyTorch does not say which of several equal elements these return the index of. The value is the
-# position of `dim` among the arguments.
-FREE_AMONG_TIES = {"sort": 1, "argsort": 1, "mode": 1, "topk": 2, "kthvalue": 2}
+# These may return the index of any of several equal elements. Each has the position of `dim` among
+# its arguments, and the words of its documentation that leave the index open.
+FREE_AMONG_TIES = {
+    "sort": (1, "If stable is True then the sorting routine becomes stable"),
+    "argsort": (1, "the relative order of values which compare equal is not guaranteed"),
+    "topk": (2, "the indices of tied elements are not guaranteed to be stable"),
+    "kthvalue": (2, "may nondeterministically return indices for any of them"),
+    "mode": (1, "indices is the index location of each mode value found"),
+}
+# PyTorch's own tests hold these only to 1e-5 in float64: see their OpInfo's `precisionOverride`.
+IMPRECISE = [
+    f"special.{name}" for name in "airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1".split()
+]
+IMPRECISION = 1e-5
 # The family of every operator that belongs to none of the others.
 CORE = "core"
 FAMILIES = (CORE, "factorisations", "special", "masked", "signal", "sparse", "random")
@@ -66,23 +75,17 @@ def family(name):
     return prefix if prefix in FAMILIES else CORE
 
 
-def cases(dtype_names=DTYPES):
-    """Return every (operator, dtype) pair that eager supports on the CPU."""
-    return [
-        (name, dtype)
-        for name, info in operators().items()
-        for dtype in dtype_names
-        if dtypes.named(dtype) in info.supported_dtypes("cpu")
-    ]
-
-
 def dense(tensor):
     """Return the dense tensor that stands for a sparse one among a model's inputs and outputs."""
     return tensor if tensor.layout == torch.strided else tensor.to_dense()
 
 
 class Sample(torch.nn.Module):
-    """One call of one operator, with each tensor in it as an input of the model."""
+    """One call of one operator or module, with each tensor in it as an input of the model.
+
+    Attributes:
+        is_dynamic: Whether every size is exported as dynamic, and run at other values too.
+    """
 
     def __init__(self, function, args, kwargs, name=""):
         super().__init__()
@@ -95,8 +98,9 @@ class Sample(torch.nn.Module):
             return _pytree.tree_unflatten(filled, structure)
 
         self.function, self.arguments, self.name = function, arguments, name
-        self.is_random = False
+        self.is_random = self.is_dynamic = False
         self.tie_dimension = None
+        self.eval()
 
     def forward(self, *tensors):
         args, kwargs = self.arguments(tensors)
@@ -106,44 +110,64 @@ class Sample(torch.nn.Module):
         """Return eager's results as a flat list, by default for the sample's own inputs."""
         if seed is not None:
             torch.default_generator.manual_seed(seed)
-        result = self(*(tensor.clone() for tensor in inputs or self.inputs))
-        return comparison.flatten(_pytree.tree_map_only(torch.Tensor, dense, result))
+        return comparing.flatten(self(*(tensor.clone() for tensor in inputs or self.inputs)))
+
+    def written(self, inputs):
+        """Return the new value of each input that eager writes to."""
+        copies = [tensor.clone() for tensor in inputs]
+        versions = [tensor._version for tensor in copies]
+        self(*copies)
+        return [
+            comparing.as_real(new)
+            for old, new, version in zip(inputs, copies, versions, strict=True)
+            # Normalisations update their statistics without raising the version.
+            if new._version != version or comparing.differs(dense(new), dense(old), 0.0).any()
+        ]
+
+    def is_trivial(self, expected):
+        """Say whether no input has two elements, or no result has one."""
+        return all(x.numel() < 2 for x in self.inputs) or not any(map(torch.numel, expected))
 
 
-def _drops_out(name, sample):
+def is_supported(name, dtype):
+    """Say whether eager has the operator in this dtype, on the CPU."""
+    return getattr(torch, dtype) in operators()[name].supported_dtypes("cpu")
+
+
+@functools.cache
+def calls(name, dtype, seed):
+    """Return the (args, kwargs) of each of an operator's samples."""
+    torch.manual_seed(seed)
+    found = operators()[name].sample_inputs("cpu", getattr(torch, dtype), set_seed=False)
+    return [
+        # A torch.Size would come back from the pytree as something else.
+        ([tuple(x) if isinstance(x, torch.Size) else x for x in (s.input, *s.args)], s.kwargs)
+        for s in found
+    ]
+
+
+def _drops_out(name, args, kwargs):
     """A small sample of attention may drop the same elements twice, and so seem fixed."""
     if name == "nn.functional.multi_head_attention_forward":
-        return sample.args[9] > 0 and sample.kwargs.get("training", True)
-    return sample.kwargs.get("dropout_p")
+        return args[10] > 0 and kwargs.get("training", True)
+    return bool(kwargs.get("dropout_p"))
 
 
-def usable(name, dtype, seed):
-    """Yield each sample that can be judged, with eager's results, in the seed's order."""
-    info = operators()[name]
-    torch.manual_seed(seed)
-    samples = list(info.sample_inputs("cpu", dtypes.named(dtype), set_seed=False))
-    random.Random(f"{seed} {name} {dtype}").shuffle(samples)
-    for sample in samples:
-        args = [sample.input, *sample.args]
-        # A torch.Size would come back from the pytree as something else.
-        args = [tuple(item) if isinstance(item, torch.Size) else item for item in args]
-        try:
-            model = Sample(info.op, args, sample.kwargs, name).eval()
-            expected = model.eager(0)
-        except Exception:
-            continue
-        if name in FREE_AMONG_TIES and not sample.kwargs.get("stable"):
-            given = args[FREE_AMONG_TIES[name] :]
-            model.tie_dimension = sample.kwargs.get("dim", given[0] if given else -1)
-        model.is_random = family(name) == "random"
-        varies = _drops_out(name, sample) or comparison.difference(model.eager(1), expected)
-        if expected and (not varies or family(name) in ("random", "factorisations")):
-            yield model, expected
+def of_operator(name, args, kwargs):
+    """Return a call of an OpInfo operator as a sample."""
+    model = Sample(operators()[name].op, args, kwargs, name)
+    if name in FREE_AMONG_TIES and not kwargs.get("stable"):
+        given = args[FREE_AMONG_TIES[name][0] :]
+        model.tie_dimension = kwargs.get("dim", given[0] if given else -1)
+    model.is_random = family(name) == "random" or _drops_out(name, args, kwargs)
+    return model
 
 
-def pick(name, dtype, seed, finite=False):
-    """Return the seed's sample and eager's results, or None if no sample can be judged."""
-    for model, expected in usable(name, dtype, seed):
-        if not finite or all(dense(tensor).isfinite().all() for tensor in model.inputs):
-            return model, expected
-    return None
+def answer(model):
+    """Return eager's results, or None if it raises. A sample that a seed changes is random."""
+    try:
+        expected = model.eager(0)
+    except Exception:
+        return None
+    model.is_random |= bool(comparing.difference(model.eager(1), expected))
+    return expected or None

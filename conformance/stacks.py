@@ -78,7 +78,7 @@ def run_sweep(folder, scratch, arguments):
         sys.exit(f"{folder.name}: the sweep stopped\n{done.stderr[-2000:]}")
     (results,) = scratch.glob("*.jsonl")
     rows = map(json.loads, results.read_text().splitlines())
-    return [row for row in rows if row[2] != "skipped"]
+    return [(*row[1:3], *row[-2:]) for row in rows if row[-2] != "skipped"]
 
 
 def measure(name, arguments):
@@ -105,7 +105,7 @@ def main():
     add = parser.add_argument
     add("--stacks", nargs="+", default=list(STACKS), choices=STACKS)
     add("--folder", type=pathlib.Path, default=FOLDER)
-    add("--every", type=int, default=40, metavar="N", help="take every Nth case of the sweep")
+    add("--every", type=int, default=280, metavar="N", help="take every Nth case of the sweep")
     add("--start", type=int, default=0, metavar="K", help="begin with the Kth case")
     add("--seed", type=int, default=0)
     add("--workers", type=int, default=os.cpu_count())

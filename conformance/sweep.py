@@ -20,6 +20,8 @@ SECONDS_PER_CASE = 120
 def _work(connection, setting, judge):
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
+    # Small programs repeat no call, so filling this cache only takes time.
+    torch._dynamo.config.fake_tensor_cache_enabled = False
     # Failed captures print whole graphs.
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
@@ -37,14 +39,17 @@ def _warm_up(setting):
     """Import and build everything once, so that a worker starts at no cost."""
     torch.set_num_threads(1)
     with contextlib.suppress(Exception):
-        setting.export(samples.Sample(torch.sin, [torch.ones(2)], {}).eval())
+        setting.export(samples.Sample(torch.sin, [torch.ones(2)], {}))
     gc.freeze()
+    # A case leaves little garbage, and looking for it costs a tenth of the time.
+    gc.set_threshold(20_000)
 
 
 def read(path):
-    """Return {(operator, dtype): (verdict, detail)} from a results file. Later lines count."""
-    rows = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
-    return {(name, dtype): (verdict, detail) for name, dtype, verdict, detail in rows}
+    """Return {case: (verdict, detail)}. Later lines count, and one that was cut short does not."""
+    lines = path.read_text().splitlines() if path.exists() else ()
+    rows = [json.loads(line) for line in lines if line.endswith('"]')]
+    return {tuple(case): (verdict, detail) for *case, verdict, detail in rows}
 
 
 def forget(path, cases):
@@ -54,7 +59,7 @@ def forget(path, cases):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def run(setting, cases, path, workers, judge=judging.judge_case):
+def run(setting, cases, path, workers, judge):
     """Judge the cases that `path` lacks. A worker that dies counts as a model that fails late."""
     done = read(path)
     waiting = [case for case in reversed(cases) if case not in done]
@@ -73,6 +78,8 @@ def run(setting, cases, path, workers, judge=judging.judge_case):
     if waiting:
         _warm_up(setting)
     with path.open("a") as results, contextlib.ExitStack() as stack:
+        # An interruption may have left half a line.
+        results.write("\n" * bool(results.tell()))
         stack.callback(lambda: [process.kill() for process in processes])
         for _ in range(min(workers, len(waiting))):
             assign()

@@ -5,6 +5,8 @@ its `accuracy` allows. An element is excused only as far as those runs disagree 
 that IEEE 754 fixes are never disturbed, and the model is never consulted.
 """
 
+import math
+
 import torch
 
 from conformance.fuzz.defining import EXACT, ROUNDED, SATURATING, SUMMED, TIED
@@ -27,26 +29,46 @@ def is_exact(program, values, output):
     )
 
 
-def depends_on_order(program, values, output):
-    """Whether some order of summing finite terms overflows on the way to an output."""
-    first = len(program.axes)
-    for index in program.ancestors([output]) - set(range(first)):
-        step, result = program.steps[index - first], values[index]
-        if step.operator.accuracy == SUMMED and result.is_floating_point():
-            operands = [values[each].double() for each in step.operands]
-            terms = [item.nan_to_num(0, 0, 0).abs() for item in operands]
-            if step.name.endswith("prod"):
-                terms = [item.clamp(min=1) for item in terms]
-            # A sum may come before its division, and half floats are summed in float32.
-            bound = step.apply(terms) * max(item.numel() for item in terms)
-            dtype = torch.promote_types(result.dtype, torch.float32)
-            if not bound.to(dtype).isfinite().all():
-                return True
-    return False
+def open_steps(program, values):
+    """Return the names of the steps of which an exemption covers some element."""
+    pairs = zip(program.steps, values[len(program.axes) :], strict=True)
+    return [
+        step.name
+        for step, result in pairs
+        if step.open_elements([values[each] for each in step.operands], result).any()
+    ]
+
+
+def refills(program, values):
+    """Return the values of runs in which each open element is something else."""
+    generator, found = torch.Generator().manual_seed(0), []
+
+    def apply(step, operands):
+        result = step.apply(operands)
+        choices = _choices(result.dtype)
+        # The first runs put each choice everywhere, and the others mix them.
+        picks = torch.randint(len(choices), result.shape, generator=generator)
+        picks = picks if len(found) >= len(choices) else picks * 0 + len(found)
+        return torch.where(step.open_elements(operands, result), choices[picks], result)
+
+    for _ in range(_RERUNS):
+        try:
+            found.append(program.values(values[: len(program.axes)], apply))
+        except (RuntimeError, IndexError, OverflowError):
+            found.append(values)
+    return found
+
+
+def _choices(dtype):
+    if dtype is torch.bool:
+        return torch.tensor([False, True])
+    limits = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype)
+    special = [math.nan, math.inf, -math.inf] if dtype.is_floating_point else [2, 3]
+    return torch.tensor([0, 1, max(limits.min, -1), limits.min, limits.max, *special], dtype=dtype)
 
 
 def reruns(program, values):
-    """Return the outputs of each disturbed run."""
+    """Return the values of each disturbed run."""
     generator, first = torch.Generator().manual_seed(0), len(program.axes)
     jumps = [step for step in program.steps if step.operator.jumps]
     # A half float that reaches a jump must be rounded. Any other may keep more digits.
@@ -62,9 +84,9 @@ def reruns(program, values):
                 native = [values[each].dtype for each in step.operands], values[index].dtype
                 rerun.append(_disturbed(step, operands, *native, skips, number == 0, generator))
         # Disturbed values may select other elements, whose number need not fit a later step.
-        except (RuntimeError, IndexError):
+        except (RuntimeError, IndexError, OverflowError):
             continue
-        found.append([rerun[index].to(values[index].dtype) for index in program.outputs])
+        found.append([new.to(old.dtype) for new, old in zip(rerun, values, strict=True)])
     return found
 
 

@@ -8,6 +8,8 @@ from collections.abc import Callable
 import torch
 from torch.nn import functional
 
+from conformance.fuzz import exemptions
+
 # How a float result may differ between two right implementations.
 EXACT = "not at all: it is moved, or rounded as IEEE 754 prescribes"
 TIED = "in the sign of a zero, which ties with the other zero"
@@ -18,12 +20,12 @@ SUMMED = "as ROUNDED, in any order of its terms"
 
 @dataclasses.dataclass(frozen=True)
 class Operator:
-    """`jumps`: it is discontinuous. `undefined`: true of arguments that have no fixed result."""
+    """`jumps`: it is discontinuous. `exemption`: the elements that have no fixed value."""
 
     function: Callable
     accuracy: str
     jumps: bool
-    undefined: Callable | None
+    exemption: exemptions.Exemption | None
     arity: int
     parameters: tuple[str, ...]
 
@@ -31,11 +33,14 @@ class Operator:
 OPERATORS = {}
 
 
-def define(accuracy, jumps=False, undefined=None, **functions):
+def define(accuracy, jumps=False, exemption=None, **functions):
     for name, function in functions.items():
         names = list(inspect.signature(function).parameters)
         arity = sum(item in ("x", "y", "z") for item in names)
-        OPERATORS[name] = Operator(function, accuracy, jumps, undefined, arity, (*names[arity:],))
+        own = exemption
+        if accuracy == SUMMED:
+            own = exemptions.sum_overflows(function, name.endswith("prod"))
+        OPERATORS[name] = Operator(function, accuracy, jumps, own, arity, (*names[arity:],))
 
 
 def _find(name):

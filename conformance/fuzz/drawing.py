@@ -112,8 +112,12 @@ def _steps(chance, runs, is_finite):
         arguments = {key: _argument(chance, key, shape) for key in OPERATORS[name].parameters}
         step = Step(name, tuple(operands), arguments)
         try:
-            results = [step.apply_if_defined([run[index] for index in operands]) for run in values]
+            given = [[run[index] for index in operands] for run in values]
+            results = list(map(step.apply, given))
         except Exception:
+            continue
+        # An element that has no fixed value would test nothing.
+        if any(mask.any() for mask in map(step.open_elements, given, results)):
             continue
         if any(item.numel() > _MAX_ELEMENTS or item.ndim > _MAX_RANK for item in results):
             continue

@@ -7,6 +7,7 @@ A step is a function. Its parameters x, y and z are tensors; the others are draw
 import torch
 from torch.nn import functional
 
+from conformance.fuzz import exemptions
 from conformance.fuzz.defining import (
     EXACT,
     OPERATORS,
@@ -27,66 +28,13 @@ from conformance.fuzz.defining import (
 __all__ = ["CHAINS", "OPERATORS"]
 
 
-def _out_of_range(x, dtype):
-    if not x.is_floating_point() or dtype.is_floating_point or dtype is torch.bool:
-        return False
-    limits, whole = torch.iinfo(dtype), x.double().trunc()
-    return not ((whole >= limits.min) & (whole < limits.max + 1.0)).all()
-
-
-def _has_no_quotient(x, y=None, s=None):
-    divisor, dtype = (
-        torch.as_tensor(s if y is None else y),
-        torch.result_type(x, s if y is None else y),
-    )
-    if dtype.is_floating_point:
-        # On overflow eager's vector code gives NaN, and its code for the tail does not.
-        return (x.isfinite() & (divisor != 0) & (x.to(dtype) / divisor).isinf()).any()
-    if dtype is torch.bool:
-        return False
-    # Eager refuses to divide by 0, unless there is nothing to divide.
-    if not dtype.is_signed or not divisor.to(dtype).all():
-        return not divisor.to(dtype).all()
-    return (x.to(dtype) == torch.iinfo(dtype).min).any() and (divisor.to(dtype) == -1).any()
-
-
-def _reads_sign_of_nan(x, y=None):
-    return (x if y is None else y).isnan().any()
-
-
-def _shifts_bool(x, n):
-    return x.dtype is torch.bool
-
-
-def _rounds_exponent(x, s):
-    """Eager's vector code rounds the exponent to float32, and its code for the tail does not."""
-    return x.dtype is not torch.float64 and s % 1 and not torch.tensor(s) % 1 and (x < 0).any()
-
-
-def _multiplies_infinity_by_zero(x, *_, **__):
-    """Whether a kernel multiplies by a weight of 0 or skips it is its own choice."""
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    return not (x.to(dtype).square() * x.numel()).isfinite().all()
-
-
-def _squares_overflow(x, **_):
-    """What a variance is then depends on how the kernel adds up."""
-    return _multiplies_infinity_by_zero(x.nan_to_num(0, 0, 0))
-
-
-def _sixfold_overflows(x):
-    """hardswish is documented to be x from 3 on, and eager's kernel computes x * 6 / 6."""
-    return (x.isfinite() & (x.to(torch.promote_types(x.dtype, torch.float32)) * 6).isinf()).any()
-
-
-def _has_no_attention(x, *args, **kwargs):
-    """Eager checks no mask's shape where the vectors are empty."""
-    return not x.shape[-1] or _multiplies_infinity_by_zero(x)
-
-
-def _is_out_of_bounds(x, k):
-    """Eager checks no index into a tensor without elements."""
-    return not -len(x) <= k < len(x)
+def _divide_trunc(x, y):
+    """Eager's kernel ends the process where the quotient of integers overflows."""
+    dtype = torch.result_type(x, y)
+    if type(x) is torch.Tensor and dtype in (torch.int32, torch.int64):
+        if ((x.to(dtype) == torch.iinfo(dtype).min) & (y.to(dtype) == -1)).any():
+            raise OverflowError
+    return torch.div(x, y, rounding_mode="trunc")
 
 
 def _positions(x, dim):
@@ -169,14 +117,10 @@ define(
     scatter_add=lambda x, dim: x.scatter_add(dim, _scattered(x, dim), x),
     to_float=lambda x, float_type: x.to(float_type),
     branch=lambda x, y: torch.cond(y.any(), lambda t: t + t, lambda t: t * t, (x,)),
-)
-define(
-    EXACT,
-    False,
-    _is_out_of_bounds,
     put_accumulating=lambda x, k: x.index_put((torch.tensor([k]),), x[:1], accumulate=True),
+    shift_left=lambda x, n: x << n,
+    shift_right=lambda x, n: x >> n,
 )
-define(EXACT, False, _shifts_bool, shift_left=lambda x, n: x << n, shift_right=lambda x, n: x >> n)
 define(
     TIED,
     **unary("relu relu6 hardtanh"),
@@ -211,22 +155,27 @@ define(
     where_positive=lambda x, y: torch.where(x > 0, x, y),
     threshold=lambda x, low, high: functional.threshold(x, low, high),
 )
-define(EXACT, True, _out_of_range, to=lambda x, dtype: x.to(dtype))
-define(EXACT, True, _reads_sign_of_nan, **unary("signbit"), **binary("copysign"))
+define(EXACT, True, exemptions.out_of_range, to=lambda x, dtype: x.to(dtype))
+define(EXACT, True, exemptions.negative_nan, **unary("signbit"), **binary("copysign"))
 define(
     TIED,
     True,
-    _has_no_quotient,
+    exemptions.quotient_overflows,
     **binary("remainder fmod floor_divide"),
     **with_scalar("remainder fmod floor_divide"),
-    divide_trunc=lambda x, y: torch.div(x, y, rounding_mode="trunc"),
+    divide_trunc=_divide_trunc,
+)
+define(
+    TIED,
+    True,
     one_over=lambda x: torch.div(torch.tensor(1, dtype=x.dtype), x, rounding_mode="trunc"),
     frac=lambda x: x.frac(),
 )
 define(
     ROUNDED,
     **unary("reciprocal sqrt rsqrt exp exp2 expm1 log log2 log1p tan atan asin sinh cosh asinh"),
-    **unary("leaky_relu log10 acosh atanh softsign"),
+    **unary("leaky_relu log10 acosh atanh softsign sin cos acos tanh erf erfc sigmoid elu selu"),
+    **unary("softplus logsigmoid"),
     **binary("atan2 hypot pow xlogy"),
     **with_scalar("div"),
     add_scaled=lambda x, y, k: torch.add(x, y, alpha=k),
@@ -236,8 +185,7 @@ define(
 )
 define(
     SATURATING,
-    **unary("sin cos acos tanh erf sigmoid gelu silu elu softplus mish hardsigmoid"),
-    **unary("erfc logsigmoid selu tanhshrink"),
+    **unary("gelu silu mish hardsigmoid tanhshrink"),
     **along("softmax log_softmax logsumexp logcumsumexp"),
     **binary("logaddexp"),
     rms_norm=lambda x, width: functional.rms_norm(x, (width,), eps=1e-5),
@@ -263,22 +211,17 @@ define(
     avg_pool_plane=lambda x, n, keep: functional.avg_pool2d(x, n, 2, n // 2, keep),
     adaptive_pool=lambda x, n: functional.adaptive_avg_pool1d(x, n),
     avg_pool=lambda x, n, keep: functional.avg_pool1d(x, n, 1, n // 2, count_include_pad=keep),
+    resize=lambda x, n: functional.interpolate(x, scale_factor=n, mode="linear"),
 )
-define(SATURATING, False, _sixfold_overflows, **unary("hardswish"))
+define(SATURATING, False, exemptions.sixfold_overflows, **unary("hardswish"))
 define(
     SATURATING,
     False,
-    _squares_overflow,
+    exemptions.variance_overflows,
     group_norm=lambda x: functional.group_norm(x, 1),
     layer_norm=lambda x, width: functional.layer_norm(x, (width,)),
 )
-define(ROUNDED, False, _rounds_exponent, **with_scalar("pow"))
-define(
-    SUMMED,
-    False,
-    _multiplies_infinity_by_zero,
-    resize=lambda x, n: functional.interpolate(x, scale_factor=n, mode="linear"),
-)
+define(ROUNDED, False, exemptions.rounded_exponent, **with_scalar("pow"))
 
 # Layers that models spell out, and that the exporter or the runtime may fuse.
 define(
@@ -292,7 +235,7 @@ define(
 define(
     SATURATING,
     False,
-    _has_no_attention,
+    exemptions.scores_are_not_finite,
     attention=lambda x, keep: functional.scaled_dot_product_attention(x, x, x, is_causal=keep),
     masked_attention=lambda x, y: functional.scaled_dot_product_attention(x, x, x, y),
     padded_attention=lambda x: functional.scaled_dot_product_attention(x, x, x, x[..., :1].mT > 0),

@@ -4,11 +4,8 @@ import dataclasses
 
 import torch
 
+import dispatch
 from conformance.fuzz.operators import OPERATORS
-
-
-class UndefinedError(Exception):
-    """PyTorch does not say what a step gives for these arguments."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,10 +23,11 @@ class Step:
     def apply(self, tensors):
         return self.operator.function(*tensors, **self.arguments)
 
-    def apply_if_defined(self, tensors):
-        if self.operator.undefined and self.operator.undefined(*tensors, **self.arguments):
-            raise UndefinedError(self.name)
-        return self.apply(tensors)
+    def open_elements(self, tensors, result):
+        """Return which elements of the step's result PyTorch leaves open."""
+        exemption = self.operator.exemption
+        mask = exemption.mask(*tensors, **self.arguments) if exemption else torch.tensor(False)
+        return mask.expand(result.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Program:
     names_axes: bool = True
     options: tuple[str, ...] = ()
 
-    def values(self, inputs, apply=Step.apply_if_defined):
+    def values(self, inputs, apply=Step.apply):
         """Return the inputs and the result of each step."""
         values = list(inputs)
         for step in self.steps:
@@ -60,11 +58,12 @@ class Program:
                 found.update(self.steps[index - first].operands)
         return found
 
-    def module(self):
-        return _Module(self).eval()
+    def export(self, export=dispatch.export):
+        """Export the program on its first run's inputs."""
+        inputs = tuple(tensor.clone() for tensor in self.runs[0])
+        return export(_Module(self).eval(), inputs, **self._keywords())
 
-    def keywords(self):
-        """Return the keywords of `export`."""
+    def _keywords(self):
         auto = torch.export.Dim.AUTO
         shapes = [
             {axis: name if self.names_axes else auto for axis, name in axes.items()} or None
@@ -72,6 +71,7 @@ class Program:
         ]
         return {
             "target": "onnxruntime",
+            "verify": False,
             "opset_version": self.opset,
             "optimize": self.optimize,
             "dynamic_shapes": tuple(shapes) if any(shapes) else None,
@@ -104,5 +104,5 @@ class _Module(torch.nn.Module):
 
     def forward(self, first, second=None, third=None, fourth=None):
         inputs = [item for item in (first, second, third, fourth) if item is not None]
-        values = self.program.values(inputs, Step.apply)
+        values = self.program.values(inputs)
         return [values[index] for index in self.program.outputs]

@@ -30,7 +30,7 @@ def judge_with(operator, function):
 
 
 @pytest.mark.parametrize("options", [(), ("assume_finite", "contrib")], ids=["plain", "options"])
-def test_a_slice_of_programs_has_no_unannounced_difference(options):
+def test_a_slice_of_programs_has_no_fault(options):
     programs = [drawing.draw(7, index, OPSETS, options) for index in range(25)]
     outcomes = [judging.judge(program) for program in programs]
     pairs = zip(programs, outcomes, strict=True)
@@ -65,6 +65,13 @@ def test_the_judge_excuses_a_last_bit_that_a_jump_magnifies():
     program = chain(torch.zeros(3), ("exp", {}), ("floor", {}))
     judge = judge_with(torch.ops.aten.exp.default, lambda x: op.Exp(x) * (1 - 2**-24))
     assert judge(program).verdict == "rounding"
+
+
+def test_an_exemption_covers_only_its_own_elements():
+    program = chain(torch.tensor([math.inf, 2.5]), ("to", {"dtype": torch.int32}), ("neg", {}))
+    for offsets, verdict in [([5, 0], "open"), ([0, 5], "wrong")]:
+        shift = lambda x, offsets=offsets: op.Neg(x) + offsets  # noqa: E731
+        assert judge_with(torch.ops.aten.neg.default, shift)(program).verdict == verdict
 
 
 def test_shrinking_leaves_the_faulty_step():
