@@ -19,6 +19,8 @@ REPAIR_CAST = "dispatch.repair_cast"
 # The key that marks a Cast to or from the float32 in which eager, too, computes a half float.
 FULL_PRECISION_CAST = "dispatch.full_precision_cast"
 
+# Eager overflows to infinity or NaN in these. Only in float8_e4m3fn does it saturate, as Cast does.
+_OVERFLOWING = (ir.DataType.FLOAT8E5M2, ir.DataType.FLOAT8E5M2FNUZ, ir.DataType.FLOAT8E4M3FNUZ)
 _MAX_FOLDED_SIZE = 64
 # The finished model gets names that do not depend on this counter.
 _NAMES = itertools.count()
@@ -75,7 +77,12 @@ class Builder:
         if isinstance(value, Value) and array is not None and dtype in dtypes.FROM_ONNX:
             if dtypes.FROM_ONNX[dtype] in dtypes.NUMBERS | dtypes.EXACT:
                 return self.constant(array if value.unrounded is None else value.unrounded, dtype)
-        (result,) = self.emit("Cast", [value], {"to": ir.AttrInt64("to", dtype)})
+        if dtype is ir.DataType.FLOAT8E8M0:
+            raise NotImplementedError("ONNX rounds to float8_e8m0fnu otherwise than eager")
+        attributes = {"to": ir.AttrInt64("to", dtype)}
+        if dtype in _OVERFLOWING:
+            attributes["saturate"] = ir.AttrInt64("saturate", 0)
+        (result,) = self.emit("Cast", [value], attributes)
         if repair and (node := result.producer()) is not None and node.op_type == "Cast":
             node.meta[REPAIR_CAST] = True
         return result

@@ -17,7 +17,7 @@ from dispatch.diagnostics.record import describe_exception
 from dispatch.graph.inference import InvalidNodeError
 from dispatch.legalising.legaliser import Legaliser
 from dispatch.legalising.objections import Grade
-from dispatch.lowering import caveats, empty_tensors, operands, results
+from dispatch.lowering import empty_tensors, operands, results
 from dispatch.lowering.bound_calls import BoundCall
 from dispatch.lowering.replay import Replayer
 from dispatch.lowering.translation import Translation
@@ -57,7 +57,6 @@ class Prover:
             if translation.fault:
                 translation.results = results.stand_in(bound.expected)
                 return translation
-            translation.caveats += caveats.of(bound)
             made = {value for node in nodes if node.op_type != "Constant" for value in node.outputs}
             values = results.listed(translation.results)
             for position, example in enumerate(results.listed(bound.expected)):

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from dispatch.overloads.vocabulary import INT32, Tensor, Value, is_static, op
+from dispatch.graph.reading import KEEP
+from dispatch.overloads.vocabulary import INT32, INT64, Tensor, Value, is_static, op
 
 # Below this many elements a guard that always runs costs no more than a branch.
 _LARGE = 2**14
@@ -22,6 +23,15 @@ def mended_unless_finite(
     """
     total = op.ReduceSum(x, keepdims=0)
     return list(op.If(op.IsNaN(total - total), then_branch=mend, else_branch=lambda: results))
+
+
+def provided_that(flags: Value, condition: str, value: Value) -> Value:
+    """Return `value` if every flag is true. Otherwise the run stops, and names the condition."""
+    misses = op.ReduceSum(op.Cast(op.Not(flags), to=INT32), keepdims=0)
+    # No runtime can make more elements of one. Its error then gives the node's name.
+    one = op.Reshape([1], op.Reshape(op.Cast(misses, to=INT64) + 1, [1]))
+    one.producer().name, one.producer().meta[KEEP] = f"requires {condition}", True
+    return value * op.CastLike(op.Gather(one, 0), value)
 
 
 def quick_if_all(flags: Value, quick: Callable[[], Value], careful: Callable[[], Value]) -> Value:

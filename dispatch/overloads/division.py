@@ -7,8 +7,9 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
-from dispatch._torch.internals import statically_known_true
+from dispatch._torch.internals import real_tensors, statically_known_true
 from dispatch.graph.assumptions import is_finite
+from dispatch.graph.values import array_of
 from dispatch.overloads.branching import is_large, mended_unless_finite
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import (
@@ -20,6 +21,7 @@ from dispatch.overloads.types import (
 from dispatch.overloads.vocabulary import DOUBLE, FLOAT, INT64, Value, in_full_precision, op
 
 _FULL_FLOATS = (torch.float32, torch.float64)
+_TRAPPING = (torch.int32, torch.int64)
 
 
 @register("aten::trunc")
@@ -63,14 +65,18 @@ def _has_sign(a: int | float, b: int | float) -> bool:
 
 
 @register("_operator::floordiv", when=_has_sign)
-@register(["aten::floor_divide", "aten::floor_divide.Scalar"], dtypes=dtypes.FLOATS)
+@register(["aten::floor_divide", "aten::floor_divide.Scalar"], dtypes=[*dtypes.FLOATS, *_TRAPPING])
 def floor_divide(self: Number, other: Number) -> Value:
     """torchlib floors the rounded quotient of floats, and truncates that of negative sizes."""
     if not self.dtype.is_integer():
         return _floor_floats(self, other)
-    quotient = op.Div(self, other)
     if not self.dtype.is_signed():
-        return quotient
+        return op.Div(self, other)
+    if (known := array_of(other)) is None or (known == -1).any():
+        # The least integer over -1 wraps in eager, and traps in a processor. So -1 becomes 1.
+        sign = 1 - 2 * op.CastLike(op.Equal(other, -1), other)
+        self, other = self * sign, other * sign
+    quotient = op.Div(self, other)
     is_inexact = op.Not(op.Equal(quotient * other, self))
     return quotient - op.CastLike(op.And(is_inexact, op.Xor(self < 0, other < 0)), self)
 
@@ -145,10 +151,25 @@ def _has_fractional_steps(*bounds: Any) -> bool:
 def fractional_range(*bounds: float, dtype: ir.DataType) -> Value:
     """Eager counts the steps in float64. Range counts them in the result's dtype."""
     start, end, step = (*bounds, 1)[:3] if len(bounds) > 1 else (0, *bounds, 1)
+    if dtype is INT64:
+        # In this dtype alone, eager truncates the bounds before it counts.
+        start, end, step = int(start), int(end), int(step)
     steps = op.Cast(op.Range(0, math.ceil((end - start) / step), 1), to=DOUBLE)
     if dtype.is_integer():
         return op.Cast(op.Cast(steps * int(step) + int(start), to=INT64), to=dtype)
     return op.Cast(steps * step + start, to=dtype)
+
+
+def _is_fixed_in_halves(start: Any, end: Any, steps: Any, dtype: torch.dtype) -> bool:
+    return dtype in dtypes.HALVES and {*map(type, (start, end, steps))} <= {int, float}
+
+
+@register(["aten::linspace", "aten::logspace"], when=_is_fixed_in_halves)
+def steps_in_halves(*args: float, dtype: ir.DataType, aten_operator: Any) -> Value:
+    """Eager rounds the step itself to the half float, and then counts in blocks."""
+    with real_tensors():
+        points = aten_operator(*args, dtype=dtypes.FROM_ONNX[dtype], device="cpu").float().numpy()
+    return op.Cast(points, to=dtype)
 
 
 @register(

@@ -1,21 +1,17 @@
-"""Losses, activations and sampling, where torchlib lacks a form."""
+"""Losses and activations, where torchlib lacks a form."""
 
 import math
 from typing import Any
 
 import torch
-from onnxscript.function_libs.torch_lib.ops import core
 
-from dispatch import dtypes
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import Float, FloatTensor, IntegerTensor
-from dispatch.overloads.vocabulary import Tensor, Value, by_torch
+from dispatch.overloads.types import FloatTensor, IntegerTensor
+from dispatch.overloads.vocabulary import Tensor, by_torch
 
 _MEAN = 1
 _FLOAT16_OVERFLOW = 65520
-_NEAREST = 1
-_REFLECTION = 2
 
 
 @register("aten::hardtanh_backward")
@@ -58,41 +54,22 @@ def soft_margin_loss(self: FloatTensor, target: FloatTensor, reduction: int = _M
     return total.to(self.dtype)
 
 
-@register("aten::grid_sampler_3d")
-def grid_sampler_3d(
-    input: Float, grid: Float, interpolation_mode: int, padding_mode: int, align_corners: bool
-) -> Value:
-    """torchlib's function serves volumes too, but is not registered for them."""
-    return core.aten_grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
-
-
-@register(
-    ["aten::grid_sampler", "aten::grid_sampler_2d", "aten::grid_sampler_3d"], dtypes=dtypes.HALVES
-)
+@register("aten::multilabel_margin_loss_forward")
 @Decomposition
-def sample_halves(
-    input: FloatTensor,
-    grid: FloatTensor,
-    interpolation_mode: int,
-    padding_mode: int,
-    align_corners: bool,
-) -> Tensor:
-    """Eager turns the grid into pixel positions in the half float, which moves them visibly."""
-
-    def rounded(value: Tensor) -> Tensor:
-        return value.to(grid.dtype).float()
-
-    sizes = torch.stack(
-        [grid.new_full((), size, dtype=torch.float32) for size in input.shape[:1:-1]]
-    )
-    span, shift = (sizes - 1, 0) if align_corners else (sizes, 0.5)
-    places = rounded(rounded(rounded(grid.float() + 1) * rounded(span) / 2) - shift)
-    if interpolation_mode == _NEAREST and padding_mode != _REFLECTION:
-        # Many of these positions lie halfway between two pixels, and float32 must not move them.
-        places = places.round()
-    exact = (places + shift) * 2 / span.clamp_min(1) - 1
-    modes = interpolation_mode, padding_mode, align_corners
-    return torch.grid_sampler(input.float(), exact, *modes).to(input.dtype)
+def multilabel_margin_loss(
+    self: FloatTensor, target: IntegerTensor, reduction: int
+) -> list[Tensor]:
+    """torch's decomposition counts the labels after the first -1 too."""
+    x, labels = torch.atleast_1d(self, target)
+    counts = (labels < 0).cumsum(-1) == 0
+    classes = torch.arange(x.shape[-1], device=x.device)
+    is_target = ((labels[..., None] == classes) & counts[..., None]).any(-2)
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    margins = 1 - wide.gather(-1, labels * counts)[..., None] + wide[..., None, :]
+    is_pair = counts[..., None] & ~is_target[..., None, :]
+    losses = torch.where(is_pair & (margins > 0), margins, 0).sum((-2, -1)) / x.shape[-1]
+    total = losses.mean() if reduction == _MEAN else losses.sum() if reduction else losses
+    return [total.to(self.dtype), is_target.to(self.dtype).reshape(target.shape)]
 
 
 def _linear_losses(x: Tensor, matrix: Tensor, target: Tensor, bias: Any, **options: Any) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dispatch import dtypes
 from dispatch._torch.internals import statically_known_true
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
@@ -27,6 +28,7 @@ from dispatch.overloads.vocabulary import (
 _LARGEST_SIZE = 2**14
 # Up to this sum of height and width, eager resizes an image with another kernel.
 _SMALL_IMAGE = 128
+_UP_TO_FLOAT32 = [*dtypes.HALVES, torch.float32]
 _LINEAR = ["aten::upsample_bilinear2d", "aten::upsample_linear1d", "aten::upsample_trilinear3d"]
 _LINEAR_VECTOR_FORMS = [f"{name}.vec" for name in _LINEAR]
 _SMOOTH_VECTOR_FORMS = [*_LINEAR_VECTOR_FORMS, "aten::upsample_bicubic2d.vec"]
@@ -77,7 +79,10 @@ def _picks_otherwise(size: Any, count: Any, scale: float | None) -> bool:
 
 def _is_kept_or_doubled(size: Any, count: Any, scale: float | None) -> bool:
     """Resize, and eager's kernel for small images, may ignore the scale of such an axis."""
-    return scale not in (None, 1, 2) and is_static(size, count) and count in (size, 2 * size)
+    if scale in (None, 1, 2):
+        return False
+    # Of all sizes that have a choice of pixels, 2 is the first to be kept or doubled.
+    return count in (size, 2 * size) if is_static(size, count) else int(2 * scale) in (2, 4)
 
 
 def _needs_indices(self: Tensor, output_size: Any, *scales: Any) -> bool:
@@ -163,34 +168,18 @@ def nearest_by_trial(self: Real, output_size: Any, *scales: Any) -> Value:
     )
 
 
-def _keeps_size(size: Any, count: Any, scale: float | None) -> bool:
-    return scale not in (None, 1) and statically_known_true(size == count)
+def _may_keep_size(size: Any, count: Any, scale: float | None) -> bool:
+    """Say whether a scale can leave an axis at its size, as 1.1 leaves 8 pixels."""
+    if scale is None or scale == 1:
+        return False
+    return bool(size == count) if is_static(size, count) else 1 < scale < 1.5
 
 
-def _has_idle_scale(input: Tensor, output_size: Any, scale_factors: Any) -> bool:
-    return any(_keeps_size(*axis) for axis in _axes(input, output_size, [scale_factors]))
-
-
-@register(_LINEAR_VECTOR_FORMS, when=_has_idle_scale)
-@Decomposition
-def without_idle_scales(
-    input: FloatTensor,
-    output_size: Any,
-    align_corners: bool,
-    scale_factors: Any,
-    *,
-    aten_operator: Any,
-) -> Any:
-    """Eager copies an axis whose size stays, whatever its scale. Resize interpolates it."""
-    axes = _axes(input, output_size, [scale_factors])
-    scales = [1.0 if _keeps_size(size, count, scale) else scale for size, count, scale in axes]
-    return aten_operator(input, None, align_corners, scales)
-
-
-def _has_unsteady_size(input: Tensor, output_size: Any, scale_factors: Any) -> bool:
-    axes = _axes(input, output_size, [scale_factors])
-    return not any(_keeps_size(*axis) for axis in axes) and any(
-        _rounds_size_otherwise(size, scale) for size, _, scale in axes
+def has_unsteady_scale(self: Tensor, output_size: Any, scales: Sequence[Any]) -> bool:
+    """Say whether Resize, given these scales, can differ from eager at some size."""
+    return any(
+        _may_keep_size(size, count, scale) or _rounds_size_otherwise(size, scale)
+        for size, count, scale in _axes(self, output_size, scales)
     )
 
 
@@ -202,23 +191,46 @@ def uses_scales(self: Tensor, output_size: Any, align_corners: bool, *scales: An
     )
 
 
-def _has_unsteady_static_size(input: Tensor, output_size: Any, scale_factors: Any) -> bool:
-    return is_static(*input.shape) and _has_unsteady_size(input, output_size, scale_factors)
+def _is_unsteady(input: Tensor, output_size: Any, scale_factors: Any) -> bool:
+    return has_unsteady_scale(input, output_size, [scale_factors])
 
 
-def _has_unsteady_dynamic_size(input: Tensor, output_size: Any, scale_factors: Any) -> bool:
-    return not is_static(*input.shape) and _has_unsteady_size(input, output_size, scale_factors)
-
-
-@register([*_LINEAR, "aten::upsample_bicubic2d"], when=uses_scales)
-@register(_SMOOTH_VECTOR_FORMS, when=_has_unsteady_static_size)
+@register(_LINEAR, when=uses_scales)
+@register(_LINEAR_VECTOR_FORMS, when=_is_unsteady)
 @Decomposition
-def interpolate_by_index(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
+def linear_by_index(
+    self: FloatTensor, output_size: Any, align_corners: bool, *scales: Any
+) -> Tensor:
+    """Resize takes a size or a scale, and eager both. Eager copies an axis whose size stays."""
+    x = self.to(torch.promote_types(self.dtype, torch.float32))
+    for dim, (size, count, scale) in enumerate(_axes(self, output_size, scales), 2):
+        old, new = (x.new_full((), length) for length in (size, count))
+        places = torch.arange(count, dtype=x.dtype, device=x.device)
+        if align_corners:
+            places = places * ((old - 1) / (new - 1).clamp_min(1))
+        else:
+            step = torch.where(old == new, 1, old.new_full((), 1 / scale) if scale else old / new)
+            places = ((places + 0.5) * step - 0.5).clamp_min(0)
+        below = places.floor().minimum(old - 1)
+        share = (places - below)[(..., *[None] * (x.ndim - 1 - dim))]
+        low, high = (x.index_select(dim, i.long()) for i in (below, (below + 1).minimum(old - 1)))
+        x = low * (1 - share) + high * share
+    return x.to(self.dtype)
+
+
+@register("aten::upsample_bicubic2d", when=uses_scales)
+@register("aten::upsample_bicubic2d.vec", when=_is_unsteady)
+@Decomposition
+def cubic_by_index(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
     """Resize takes a size or a scale, and eager both, which need not agree."""
     return by_torch(aten_operator, self, *args)
 
 
-@register(_SMOOTH_VECTOR_FORMS, when=_has_unsteady_dynamic_size)
+def _is_unsteady_and_dynamic(input: Tensor, output_size: Any, scale_factors: Any) -> bool:
+    return not is_static(*input.shape) and _is_unsteady(input, output_size, scale_factors)
+
+
+@register(_SMOOTH_VECTOR_FORMS, when=_is_unsteady_and_dynamic, dtypes=_UP_TO_FLOAT32)
 def interpolate_and_trim(
     input: Float,
     output_size: None,
@@ -227,19 +239,31 @@ def interpolate_and_trim(
     *,
     aten_operator: Any,
 ) -> Value:
-    """Resize rounds the size in float32. With each scale rounded up, it has no pixel too few."""
+    """Resize rounds the size in float32. With each scale rounded up, it has no pixel too few.
+
+    Where an axis keeps its size, eager's linear kernels copy it and its cubic one does not.
+    """
     axes = list(range(2, len(input.shape)))
-    counts = [
-        op.Cast(op.Cast(size_of(input, axis), to=DOUBLE) * scale, to=INT64)
-        for axis, scale in zip(axes, scale_factors, strict=True)
-    ]
+    sizes = op.Shape(input, start=2)
+    counts = op.Cast(op.Cast(sizes, to=DOUBLE) * np.array(scale_factors, np.float64), to=INT64)
     mode = "cubic" if "cubic" in aten_operator.name() else "linear"
     if align_corners:
-        sizes = op.Concat(op.Shape(input, end=2), *counts, axis=0)
+        shape = op.Concat(op.Shape(input, end=2), counts, axis=0)
         return op.Resize(
-            input, None, None, sizes, mode=mode, coordinate_transformation_mode="align_corners"
+            input, None, None, shape, mode=mode, coordinate_transformation_mode="align_corners"
         )
-    scales = np.array([1, 1, *scale_factors], np.float32)
-    scales = np.where(scales < [1, 1, *scale_factors], np.nextafter(scales, math.inf), scales)
-    resized = op.Resize(input, None, scales, mode=mode)
-    return op.Slice(resized, [0] * len(axes), op.Concat(*counts, axis=0), axes)
+    scales: Value = np.array(scale_factors, np.float32)
+    scales = np.where(scales < list(scale_factors), np.nextafter(scales, math.inf), scales)
+    if mode == "linear":
+        scales = op.Where(op.Equal(counts, sizes), np.ones_like(scales), scales)
+    elif min(scale_factors) >= 1 and max(scale_factors) > 1:
+        input = _padded_to_grow(input, scale_factors)
+    resized = op.Resize(input, None, op.Concat(np.ones(2, np.float32), scales, axis=0), mode=mode)
+    return op.Slice(resized, [0] * len(axes), counts, axes)
+
+
+def _padded_to_grow(image: Value, scales: Sequence[float]) -> Value:
+    """A Resize that keeps the shape may be taken for a copy. Beyond the edge, it reads the edge."""
+    axis = 2 + int(np.argmax(scales))
+    missing = op.Max(math.ceil(1 / (max(scales) - 1)) + 1 - size_of(image, axis), 0)
+    return op.Pad(image, missing * [int(place == 4 + axis) for place in range(8)], mode="edge")

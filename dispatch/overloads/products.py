@@ -86,4 +86,13 @@ def _spelled_out(equation: str, shapes: Sequence[Any]) -> str:
 @register("aten::einsum")
 def einsum(equation: str, tensors: Sequence[Number], *, path: Any = None) -> Value:
     """Einsum cannot sum over an ellipsis, nor broadcast a label or ellipses of unequal ranks."""
-    return op.Einsum(*tensors, equation=_spelled_out(equation, [item.shape for item in tensors]))
+    given, _, wanted = _spelled_out(equation, [item.shape for item in tensors]).partition("->")
+    operands, terms = [], []
+    for x, term in zip(tensors, given.split(","), strict=True):
+        # A label that occurs once is a plain sum, which a target knows how to keep accurate.
+        alone = [axis for axis, label in enumerate(term) if (given + wanted).count(label) == 1]
+        operands.append(op.ReduceSum(x, alone, keepdims=0) if alone else x)
+        terms.append("".join(label for axis, label in enumerate(term) if axis not in alone))
+    if terms == [wanted]:
+        return operands[0]
+    return op.Einsum(*operands, equation=f"{','.join(terms)}->{wanted}")

@@ -10,7 +10,9 @@ import torch
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import FloatTensor, Real, RealTensor
-from dispatch.overloads.vocabulary import BOOL, INT32, Tensor, Value, is_static, op
+from dispatch.overloads.vocabulary import BOOL, INT32, Tensor, Value, by_torch, is_static, op
+
+_WITH_FLOAT32_RANGE = [torch.float32, torch.bfloat16]
 
 
 @register(
@@ -45,6 +47,17 @@ def variance(
     count = math.prod(_reduced_sizes(inp, dims))
     divisor = torch.scalar_tensor(count, dtype=inp.dtype, device=inp.device)
     return (deviation * deviation).sum(dims) / (divisor - (correction or 0)).clamp_min(0)
+
+
+@register(["aten::var.correction", "aten::std.correction"], dtypes=_WITH_FLOAT32_RANGE)
+@register(["aten::var_mean.correction", "aten::std_mean.correction"], dtypes=_WITH_FLOAT32_RANGE)
+@Decomposition
+def spread_in_float64(self: FloatTensor, *args: Any, aten_operator: Any, **kwargs: Any) -> Any:
+    """Eager sums the squares in float64. In float32 they overflow long before their root does."""
+    results = by_torch(aten_operator, self.double(), *args, **kwargs)
+    if isinstance(results, Tensor):
+        return results.to(self.dtype)
+    return [item.to(self.dtype) for item in results]
 
 
 @register(

@@ -1,4 +1,4 @@
-"""Resizing, and transposed convolution, where ONNX's operators mean something else than eager's."""
+"""Resizing in fixed point or with antialiasing, where Resize means something else than eager."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from dispatch.matching.overload import Decomposition, NoRightTranslationError
-from dispatch.overloads.pixel_positions import uses_scales
+from dispatch.overloads.pixel_positions import has_unsteady_scale, uses_scales
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import Float, FloatTensor, Integer, NumberTensor, Size
-from dispatch.overloads.vocabulary import INT32, Tensor, Value, aten, is_static, moved_last, op
+from dispatch.overloads.types import Float, FloatTensor, Integer, Size
+from dispatch.overloads.vocabulary import INT32, Tensor, Value, is_static, moved_last, op
 
 _ANTIALIASED = ["aten::_upsample_bilinear2d_aa", "aten::_upsample_bicubic2d_aa"]
 
@@ -59,13 +59,14 @@ def _antialiasing_weights(
 ) -> Tensor:
     """Return the (size, count) matrix that resamples one axis."""
     one = like.new_ones((), dtype=torch.promote_types(like.dtype, torch.float32))
+    old, new = one * size, one * count
     if align_corners:
-        step = torch.where(one * count > 1, (one * size - 1) / (one * count - 1), 0)
+        step = torch.where(new > 1, (old - 1) / (new - 1), 0)
     elif scale:
         # Eager leaves an axis alone if its size stays, whatever the scale.
-        step = torch.where(one * size == count, one, one / scale)
+        step = torch.where(old == new, one, one / scale)
     else:
-        step = one * size / count
+        step = old / new
     width, device = step.clamp_min(1), like.device
     centres = step * (torch.arange(count, dtype=one.dtype, device=device) + 0.5)
     gap = ((torch.arange(size, device=device)[:, None] - centres + 0.5) / width).abs()
@@ -77,7 +78,11 @@ def _antialiasing_weights(
     return (weights / weights.sum(0)).to(like.dtype)
 
 
-@register(_ANTIALIASED, when=lambda align_corners: align_corners)
+def _is_beyond_resize(self: Tensor, output_size: Any, align_corners: bool, *scales: Any) -> bool:
+    return align_corners or has_unsteady_scale(self, output_size, scales)
+
+
+@register(_ANTIALIASED, when=_is_beyond_resize)
 @register(_ANTIALIASED, fallback=True)
 @Decomposition
 def antialias_by_products(
@@ -87,7 +92,7 @@ def antialias_by_products(
     *scales: Any,
     aten_operator: Any,
 ) -> Tensor:
-    """With align_corners=True, Resize places its filter otherwise than eager does.
+    """Resize places its filter otherwise with align_corners, or with a scale that eager ignores.
 
     It also serves targets whose Resize does not filter at all, or not in this dtype.
     """
@@ -98,7 +103,11 @@ def antialias_by_products(
     return self
 
 
-@register(_ANTIALIASED, when=uses_scales)
+def _resizes_by_scales(*args: Any) -> bool:
+    return uses_scales(*args) and not _is_beyond_resize(*args)
+
+
+@register(_ANTIALIASED, when=_resizes_by_scales)
 def resize_by_scales(
     self: Float, size: Sequence[Size], align_corners: bool, *scales: float, aten_operator: Any
 ) -> Value:
@@ -108,32 +117,3 @@ def resize_by_scales(
     return op.Resize(
         self, None, factors, mode=mode, antialias=1, exclude_outside=1, cubic_coeff_a=-0.5
     )
-
-
-def _pads_past_stride(stride: list[int], transposed: bool, output_padding: list[int]) -> bool:
-    return transposed and any(
-        extra >= stride[axis % len(stride)] for axis, extra in enumerate(output_padding)
-    )
-
-
-@register("aten::convolution", when=_pads_past_stride)
-@Decomposition
-def transposed_with_padding(
-    input: NumberTensor,
-    weight: NumberTensor,
-    bias: NumberTensor | None,
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
-    transposed: bool,
-    output_padding: list[int],
-    groups: int,
-) -> Tensor:
-    """ConvTranspose's output padding must stay below the stride, so crop and pad afterwards."""
-    zeros, amounts = [0] * (input.ndim - 2), []
-    for axis in reversed(range(len(zeros))):
-        crop, extra = (items[axis % len(items)] for items in (padding, output_padding))
-        amounts += [-crop, extra - crop]
-    full = aten.convolution(input, weight, None, stride, zeros, dilation, True, zeros, groups)
-    result = torch.constant_pad_nd(full, amounts)
-    return result if bias is None else result + bias.reshape(-1, *[1] * len(zeros))

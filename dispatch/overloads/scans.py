@@ -13,10 +13,11 @@ import torch
 
 from dispatch import dtypes
 from dispatch.graph.assumptions import is_finite
+from dispatch.matching.overload import Decomposition
 from dispatch.overloads.bits import scaled, to_bits
 from dispatch.overloads.branching import is_large, quick_if_all
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import Exact, Float, Real
+from dispatch.overloads.types import Exact, Float, FloatTensor, Real
 from dispatch.overloads.vocabulary import (
     BOOL,
     DOUBLE,
@@ -24,7 +25,9 @@ from dispatch.overloads.vocabulary import (
     HALVES,
     INT32,
     INT64,
+    Tensor,
     Value,
+    aten,
     has_sign_bit,
     in_full_precision,
     op,
@@ -189,6 +192,19 @@ def logcumsumexp_of_many(self: Float, dim: int) -> Value:
 
     is_near = peak - op.Slice(self, [0], [1], [dim]) < _NEAR
     return quick_if_all(is_near, quick, lambda: logcumsumexp(self, dim))
+
+
+@register("aten::diff", dtypes=dtypes.HALVES, when=lambda n: n > 1)
+@Decomposition
+def differences_of_halves(
+    self: FloatTensor, n: int, dim: int, prepend: FloatTensor | None, append: FloatTensor | None
+) -> Tensor:
+    """Eager rounds each order to the half float, which shows where the next one cancels."""
+    x = torch.cat([item for item in (prepend, self, append) if item is not None], dim)
+    for _ in range(n):
+        wide = x.float()
+        x = (aten.slice(wide, dim, 1) - aten.slice(wide, dim, 0, -1)).to(x.dtype)
+    return x
 
 
 @register("aten::hash_tensor", when=lambda mode: mode == 0)

@@ -4,7 +4,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import dispatch
 from tests.helpers import export_right
 
 FLAGS = torch.tensor([[False, True, True], [True, False, False]])
@@ -66,13 +65,6 @@ def test_arithmetic_on_sizes():
         return x.new_ones(round(x.shape[1] * 1.3)) * -(-x.shape[1] // 2)
 
     export_right(scaled, REALS, dynamic_shapes=({1: "width"},))
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_a_sum_that_eager_rounds_term_by_term_has_a_note(dtype):
-    layer = torch.nn.ConvTranspose2d(2, 2, 3).to(dtype)
-    report = dispatch.check(layer, (torch.ones(1, 2, 4, 4, dtype=dtype),), target="onnxruntime")
-    assert report.ok and ("round each term" in str(report)) == (dtype is torch.bfloat16)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])

@@ -160,6 +160,14 @@ def _unique_consecutive(input: Tensor, *args: Any, dim: int | None = None, **kwa
     return torch.unique_consecutive(input, *args, **kwargs)
 
 
+def _multilabel_margin_loss(input: Tensor, target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """torch's fake kernel gives the loss of a single row an axis."""
+    if input.ndim > 1:
+        return torch.nn.functional.multilabel_margin_loss(input, target, *args, **kwargs)
+    rows = input.reshape(1, -1), target.reshape(1, -1)
+    return torch.nn.functional.multilabel_margin_loss(*rows, *args, **kwargs).reshape(())
+
+
 def _narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     if not isinstance(start, Tensor):
         return input.narrow(dim, start, length)
@@ -199,6 +207,9 @@ def _has_wrong_shape(node: Node) -> bool:
     if packet is aten.unique_consecutive:
         dim: Any = node.args[3] if len(node.args) > 3 else node.kwargs.get("dim")
         return dim is not None and bool(dim < 0)
+    if packet is aten.multilabel_margin_loss:
+        scores: Any = node.args[0]
+        return bool(example_of(scores).ndim < 2 and example_of(node).ndim)
     if packet in (aten.unbind, aten.unbind_copy):
         whole: Any = node.args[0]
         return any(piece.ndim == example_of(whole).ndim for piece in example_of(node))
@@ -233,6 +244,7 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys([torch.unbind, torch.unbind_copy, Tensor.unbind, aten.unbind.int], _unbind),
     torch.combinations: _combinations,
     torch.nn.functional.ctc_loss: _ctc_loss,
+    torch.nn.functional.multilabel_margin_loss: _multilabel_margin_loss,
     torch.histogramdd: _histogramdd,
     aten.histogram.bin_ct: _histogram,
     aten.histogram.bins_tensor: _histogram,

@@ -1,7 +1,9 @@
 """Supplements that drop the small singular values: rank, pseudoinverse and least squares."""
 
+import math
 from typing import Any
 
+from dispatch.overloads.branching import provided_that
 from dispatch.overloads.linear_algebra import jacobi, stacks
 from dispatch.overloads.linear_algebra.spectra import NOT_FINITE
 from dispatch.overloads.linear_algebra.stacks import Batch, Matrix
@@ -9,12 +11,6 @@ from dispatch.overloads.linear_algebra.systems import is_vector
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Real
 from dispatch.overloads.vocabulary import Value, op
-
-_NO_RANK = "a matrix that is not finite has rank 0, where eager may raise an error"
-_DEFICIENT = (
-    f"{NOT_FINITE}; the rank is read from singular values with every driver, and where it is not "
-    "full, the residuals are NaN instead of empty"
-)
 
 
 def _is_significant(matrices: Value, values: Value, atol: Any, rtol: Any) -> Value:
@@ -63,7 +59,7 @@ def pseudoinverse_with_numbers(
     return pseudoinverse(self, absolute, relative, hermitian)
 
 
-@register("aten::linalg_matrix_rank.atol_rtol_tensor", note=_NO_RANK)
+@register("aten::linalg_matrix_rank.atol_rtol_tensor")
 def rank(input: Matrix, atol: Real = None, rtol: Real = None, hermitian: bool = False) -> Value:
     """torch's decomposition fixes the default tolerance at the example's size."""
     batch = Batch(input)
@@ -73,10 +69,11 @@ def rank(input: Matrix, atol: Real = None, rtol: Real = None, hermitian: bool = 
     else:
         _, values, _ = jacobi.singular(stack, with_vectors=False)
     atol, rtol = (None if item is None else batch.spread(item) for item in (atol, rtol))
-    return batch.unstack(stacks.count_of(_is_significant(input, values, atol, rtol)))
+    found = batch.unstack(stacks.count_of(_is_significant(input, values, atol, rtol)))
+    return provided_that(op.Abs(input) < math.inf, "a finite matrix for matrix_rank", found)
 
 
-@register("aten::linalg_matrix_rank.atol_rtol_float", note=_NO_RANK)
+@register("aten::linalg_matrix_rank.atol_rtol_float")
 def rank_with_numbers(
     self: Matrix, atol: float | None = None, rtol: float | None = None, hermitian: bool = False
 ) -> Value:
@@ -85,7 +82,7 @@ def rank_with_numbers(
     return rank(self, absolute, relative, hermitian)
 
 
-@register("aten::linalg_lstsq", note=_DEFICIENT)
+@register("aten::linalg_lstsq", note=NOT_FINITE)
 def least_squares(
     self: Matrix, b: Matrix, rcond: float | None = None, driver: str | None = None
 ) -> tuple[Value, Value, Value, Value]:
@@ -116,11 +113,13 @@ def least_squares(
     solution = stacks.transposed((stacks.transposed(wanted) @ left) @ right)
     error = batch.stack(self) @ solution - wanted
     residuals = op.ReduceSum(error * error, [1], keepdims=0)
-    has_residuals = batch.spread(own.unstack(found)) >= size
+    if not assumes_full_rank:
+        # Eager's residuals then have another shape.
+        residuals = provided_that(is_full, "full rank for the residuals of lstsq", residuals)
     solution = batch.unstack(solution, columns, width)
     return (
         op.Squeeze(solution, [-1]) if has_vectors else solution,
-        batch.unstack(stacks.nan_unless(has_residuals, residuals, rank=2), width),
+        batch.unstack(residuals, width),
         own.unstack(found),
         own.unstack(values, size),
     )

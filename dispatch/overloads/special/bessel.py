@@ -12,12 +12,13 @@ from dispatch.overloads.registering import register
 from dispatch.overloads.special import coefficients
 from dispatch.overloads.special.series import power_series
 from dispatch.overloads.types import Float
-from dispatch.overloads.vocabulary import Value, in_full_precision, is_infinite, op
+from dispatch.overloads.vocabulary import FLOAT64, Value, in_full_precision, is_infinite, op
 
 _SERIES_END = 2
 _TERMS = 16
 # Beyond this, x / (x + 1) is 1.
 _HUGE = 1e30
+_MORE_DIGITS = "PyTorch promises this function only to 1e-5, and the model has more digits"
 
 
 def _terms(order: float) -> list[float]:
@@ -76,6 +77,7 @@ def _bessel_k(order: int, x: Value, is_scaled: bool) -> Value:
     return op.Where(op.Equal(x, 0), math.inf, op.Where(x <= _SERIES_END, near, far))
 
 
+@register("aten::special_bessel_j0", dtypes=FLOAT64, note=_MORE_DIGITS)
 @register("aten::special_bessel_j0")
 @in_full_precision
 def bessel_j0(self: Float) -> Float:
@@ -83,6 +85,7 @@ def bessel_j0(self: Float) -> Float:
     return _bessel_j(0, self)
 
 
+@register("aten::special_bessel_j1", dtypes=FLOAT64, note=_MORE_DIGITS)
 @register("aten::special_bessel_j1")
 @in_full_precision
 def bessel_j1(self: Float) -> Float:
@@ -90,6 +93,7 @@ def bessel_j1(self: Float) -> Float:
     return _bessel_j(1, self)
 
 
+@register("aten::special_bessel_y0", dtypes=FLOAT64, note=_MORE_DIGITS)
 @register("aten::special_bessel_y0")
 @in_full_precision
 def bessel_y0(self: Float) -> Float:
@@ -97,6 +101,7 @@ def bessel_y0(self: Float) -> Float:
     return _bessel_y(0, self)
 
 
+@register("aten::special_bessel_y1", dtypes=FLOAT64, note=_MORE_DIGITS)
 @register("aten::special_bessel_y1")
 @in_full_precision
 def bessel_y1(self: Float) -> Float:
@@ -170,6 +175,7 @@ def spherical_bessel_j0(x: Float) -> Float:
     return op.Where(op.Equal(x, 0), 1, op.Where(is_infinite(x), 0, op.Sin(x) / x))
 
 
+@register("aten::special_airy_ai", dtypes=FLOAT64, note=_MORE_DIGITS)
 @register_with_float32_fallback("aten::special_airy_ai")
 def airy_ai(x: Float) -> Float:
     """Bessel functions of order 1 / 3. In float64, since their phase grows faster than x."""

@@ -8,8 +8,20 @@ from dispatch.graph import pruning, reading, sizes
 from dispatch.graph.editing import Editor
 from dispatch.graph.passes import Pass
 from dispatch.targets.judge import Judge
-from dispatch.targets.onnxruntime import half_rounding, kernel_faults, load_time
+from dispatch.targets.onnxruntime import (
+    accuracy_quirks,
+    half_rounding,
+    kernel_faults,
+    load_time,
+    long_sums,
+)
 from dispatch.targets.onnxruntime.sessions import CPU
+
+_INACCURACIES = {
+    "tails of activations": accuracy_quirks.keep_tails,
+    "casts to float8": accuracy_quirks.overflow_float8,
+    "long sums": long_sums.widen,
+}
 
 
 def passes(judge: Judge, provider: str | None) -> list[Pass]:
@@ -32,5 +44,6 @@ def passes(judge: Judge, provider: str | None) -> list[Pass]:
     return [
         workaround("fused kernels", kernel_faults.work_around),
         workaround("dropped float16 roundings", keep_roundings),
+        *(workaround(*pair) for pair in _INACCURACIES.items() if provider in (CPU, None)),
         workaround("rewrites on loading", load_time.work_around),
     ]

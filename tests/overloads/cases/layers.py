@@ -87,6 +87,9 @@ CASES = joined(
             1,
             True,
         ),
+        ("grid_sampler_2d", cube.bfloat16(), (cube[..., :2] / 5).bfloat16(), 2, 2, False),
+        ("conv3d", volume, volume[:, :, :2, :2, :2].repeat(2, 1, 1, 1, 1)),
+        ("multilabel_margin_loss_forward", x, torch.tensor([[3, 0, -1, 1]] * 3), 1),
         ("addbmm", x[0, 0].half(), cube[0].half() * 9, cube[1].mT.half()),
         (
             "_scaled_dot_product_flash_attention_for_cpu",
@@ -245,6 +248,8 @@ CASES = joined(
         ),
     },
 )
-STATIC_ONLY = {"aten::upsample_bilinear2d.vec", "aten::upsample_bilinear2d"}
+STATIC_ONLY = {
+    f"aten::upsample_bi{mode}2d{form}" for mode in ("linear", "cubic") for form in ("", ".vec")
+}
 # The built-in functions fail only at other sizes than the example's.
 RIGHT_WITHOUT = {"aten::_adaptive_avg_pool2d", "aten::im2col"}

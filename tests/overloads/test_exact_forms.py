@@ -1,0 +1,71 @@
+"""Calls that are right at the example in many ways, and at other sizes and values in only one."""
+
+import itertools
+
+import pytest
+import torch
+from torch.nn import functional
+
+from conformance import comparing
+from tests.helpers import export_right, load
+
+
+def difference(program, function, *args):
+    return comparing.difference(load(program)(*args), comparing.flatten(function(*args)))
+
+
+@pytest.mark.parametrize(
+    ("mode", "scale", "dtype", "antialias"),
+    [
+        ("bicubic", 1.1, torch.float32, False),
+        ("bicubic", 1.1, torch.float32, True),
+        ("bilinear", (1.1, 2.0), torch.float32, False),
+        ("bilinear", 1.1, torch.float64, False),
+        ("nearest", (1.25, 2.25), torch.float32, False),
+    ],
+)
+def test_a_scale_that_leaves_a_dynamic_size_as_it_is(mode, scale, dtype, antialias):
+    def resize(x):
+        return functional.interpolate(x, scale_factor=scale, mode=mode, antialias=antialias)
+
+    def image(*sizes):
+        return torch.rand(1, 1, *sizes, dtype=dtype) + 1
+
+    program = export_right(resize, image(20, 21), dynamic_shapes=({2: "h", 3: "w"},), verify=False)
+    for sizes in [(8, 8), (3, 3), (8, 20)]:
+        assert difference(program, resize, image(*sizes)) is None, sizes
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_sampling_halves_reads_eagers_pixels_with_eagers_weights(dtype):
+    from dispatch.overloads.grid_sampling import sample_halves
+
+    for rank, mode, padding, aligns in itertools.product((2, 3), (1, 2), range(3), (False, True)):
+        if (rank, mode) != (3, 2):
+            x = torch.randn(2, 3, *(9, 30, 13)[:rank]).to(dtype)
+            grid = (torch.randn(2, *(9, 9, 2)[:rank], rank) * 1.5).to(dtype)
+            arguments = x, grid, mode, padding, aligns
+            assert sample_halves(*arguments).equal(torch.grid_sampler(*arguments)), arguments[2:]
+
+
+def test_the_least_integer_divided_by_minus_one_does_not_end_the_process():
+    least = torch.iinfo(torch.int64).min
+    export_right(torch.floor_divide, torch.tensor([least, 7, -7]), torch.tensor([-1, -1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("function", "matrix", "condition"),
+    [
+        (lambda x: torch.linalg.lstsq(x, x.exp(), driver="gelsd").residuals, 1.0, "full rank"),
+        (lambda x: torch.linalg.matrix_rank(x), torch.nan, "a finite matrix"),
+    ],
+)
+def test_a_run_stops_where_eager_would_give_no_such_result(function, matrix, condition):
+    run = load(export_right(function, torch.randn(5, 3), verify=False))
+    with pytest.raises(Exception, match=f"requires {condition}"):
+        run(torch.full((5, 3), matrix))
+
+
+def test_the_margin_loss_of_one_row_is_a_scalar():
+    loss = torch.nn.MultiLabelMarginLoss(reduction="none")
+    export_right(loss, torch.randn(4), torch.tensor([3, 0, -1, 1]))
