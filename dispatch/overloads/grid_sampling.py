@@ -93,7 +93,7 @@ def sample_halves(
     return axes.sample(input.float(), places, interpolation_mode).to(input.dtype)
 
 
-def _cubic(axes: _Axes, image: Tensor, places: Tensor) -> Any:
+def _cubic(axes: _Axes, image: Tensor, places: Tensor) -> Tensor:
     """Weigh the 4 by 4 pixels around each position, first along the rows."""
     rounded, corner = axes.rounded, places.floor()
     taps = [axes.padded(rounded(corner + step)).trunc() for step in (-1, 0, 1, 2)]
