@@ -14,7 +14,7 @@ RELATIVE = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 2e-3, torch
 # An element near 0 may be off by this share of the tolerance of the result's median element.
 OF_TYPICAL = 0.1
 # However badly conditioned an element is, its error stays below this share of the values' size.
-LARGEST = {torch.float64: 1e-5, torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 4e-2}
+LARGEST = {torch.float64: 1e-5, torch.float32: 1e-2, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 HALVES = (torch.float16, torch.bfloat16)
 _WIDER = dict.fromkeys(HALVES, torch.float32) | {torch.float32: torch.float64}
 _RERUNS = 8

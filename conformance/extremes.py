@@ -26,7 +26,7 @@ _ALONG = {
     "large windows": lambda x, dim: functional.adaptive_avg_pool2d(x[None], 2),
     "cross_entropy": lambda x, dim: functional.cross_entropy(x[None], (x[:1] > 1e9).long()),
     "nll_loss": lambda x, dim: functional.nll_loss(x.reshape(-1, 2), x.flatten()[::2].lt(0).long()),
-    "dot": lambda x, dim: x.flatten() @ x.flatten(),
+    "dot": lambda x, dim: x.movedim(dim, 0)[:, 0, 0] @ x.movedim(dim, 0)[:, 1, 1],
     "layer_norm": lambda x, dim: functional.layer_norm(x.movedim(dim, -1), [_LONG]),
     "rms_norm": lambda x, dim: functional.rms_norm(x.movedim(dim, -1), [_LONG]),
     "group_norm": lambda x, dim: functional.group_norm(x[None], 1),

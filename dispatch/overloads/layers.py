@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from dispatch.matching.overload import Decomposition
+from dispatch.overloads.branching import is_large
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import FloatTensor, IntegerTensor
-from dispatch.overloads.vocabulary import Tensor, by_torch
+from dispatch.overloads.vocabulary import Tensor, aten, by_torch
 
 _MEAN = 1
 _FLOAT16_OVERFLOW = 65520
@@ -33,8 +34,21 @@ def activation_in_float64(self: FloatTensor, *args: Any, aten_operator: Any) -> 
     return by_torch(aten_operator, self, *args)
 
 
-def _is_beyond_onnx(self: Tensor, target: Tensor, label_smoothing: float) -> bool:
-    return bool(label_smoothing) or target.is_floating_point() or self.ndim == 1
+def _sums_many(target: Tensor, reduction: int) -> bool:
+    return bool(reduction) and is_large(target)
+
+
+@register(["aten::nll_loss", "aten::nll_loss_forward"], when=_sums_many)
+@Decomposition
+def likelihood_of_many(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
+    """ONNX's losses hide their sum, which a target can keep accurate only where it sees it."""
+    results = by_torch(aten.nll_loss_forward.default, self, *args)
+    return results if aten_operator is aten.nll_loss_forward.default else results[0]
+
+
+def _is_beyond_onnx(self: Tensor, target: Tensor, reduction: int, label_smoothing: float) -> bool:
+    is_other_form = bool(label_smoothing) or target.is_floating_point() or self.ndim == 1
+    return is_other_form or _sums_many(target, reduction)
 
 
 @register("aten::cross_entropy_loss", when=_is_beyond_onnx)

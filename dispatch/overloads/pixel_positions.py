@@ -196,12 +196,16 @@ def _is_unsteady(input: Tensor, output_size: Any, scale_factors: Any) -> bool:
 
 
 @register(_LINEAR, when=uses_scales)
+@register(_LINEAR_VECTOR_FORMS, fallback=True)
 @register(_LINEAR_VECTOR_FORMS, when=_is_unsteady)
 @Decomposition
 def linear_by_index(
     self: FloatTensor, output_size: Any, align_corners: bool, *scales: Any
 ) -> Tensor:
-    """Resize takes a size or a scale, and eager both. Eager copies an axis whose size stays."""
+    """Resize takes a size or a scale, and eager both. Eager copies an axis whose size stays.
+
+    torch's decomposition subtracts the two neighbours, which makes NaN of an infinity.
+    """
     x = self.to(torch.promote_types(self.dtype, torch.float32))
     for dim, (size, count, scale) in enumerate(_axes(self, output_size, scales), 2):
         old, new = (x.new_full((), length) for length in (size, count))
@@ -213,7 +217,8 @@ def linear_by_index(
             places = ((places + 0.5) * step - 0.5).clamp_min(0)
         below = places.floor().minimum(old - 1)
         share = (places - below)[(..., *[None] * (x.ndim - 1 - dim))]
-        low, high = (x.index_select(dim, i.long()) for i in (below, (below + 1).minimum(old - 1)))
+        above = (below + (old != new)).minimum(old - 1)
+        low, high = (x.index_select(dim, index.long()) for index in (below, above))
         x = low * (1 - share) + high * share
     return x.to(self.dtype)
 

@@ -32,6 +32,7 @@ bags = torch.tensor([0, 0, 2])
 points = tensor(torch.float32, 2, 70, 9)
 tall = tensor(torch.float32, 1, 1, 480, 90) / 9
 octets = (cube * 14 + 127).byte()
+flat = torch.full((2**19, 2), 200.1)
 line, volume = cube[0], cube[None]
 
 
@@ -90,6 +91,7 @@ CASES = joined(
         ("grid_sampler_2d", cube.bfloat16(), (cube[..., :2] / 5).bfloat16(), 2, 2, False),
         ("conv3d", volume, volume[:, :, :2, :2, :2].repeat(2, 1, 1, 1, 1)),
         ("multilabel_margin_loss_forward", x, torch.tensor([[3, 0, -1, 1]] * 3), 1),
+        ("nll_loss nll_loss_forward", flat, torch.zeros(len(flat)).long(), None, 1, -100),
         ("addbmm", x[0, 0].half(), cube[0].half() * 9, cube[1].mT.half()),
         (
             "_scaled_dot_product_flash_attention_for_cpu",
