@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, SupportsIndex
@@ -40,8 +41,10 @@ class Options:
         repair: "safe" allows casts that keep the answer, "lossy" any, and "off" none.
         verify: Run the file and compare it with eager; with "nodes", each node as well.
         verify_inputs: Further `args` to verify with. Giving any turns `verify` on.
+        tolerance: The relative error that verification allows. By default it is measured.
         guard_sizes: Make a run stop where the file could differ from eager.
-        expose_state: Make inputs and outputs of the buffers and inputs that `forward` changes.
+        expose_state: Make inputs and outputs of what `forward` changes: by default of all that
+            bears on answers, with True of everything, and with False of nothing.
         assume_finite: Your word that no NaN or infinity arrives, so that their guards can go.
         contrib: Allow the runtime's own operators.
         warnings_as_errors: Refuse the model if there is a warning.
@@ -52,14 +55,15 @@ class Options:
         do_constant_folding: If False, each weight keeps its name and its values.
     """
 
-    target: TargetLike = "onnx"
+    target: TargetLike = "onnxruntime"
     registry: Registry | None = None
     opset_version: SupportsIndex | None = None
     repair: Repair = "safe"
-    verify: bool | Literal["nodes"] = False
+    verify: bool | Literal["nodes"] = True
     verify_inputs: Sequence[Any] = ()
-    guard_sizes: bool = False
-    expose_state: bool = False
+    tolerance: float | int | None = None
+    guard_sizes: bool = True
+    expose_state: bool | None = None
     assume_finite: bool = False
     contrib: bool = False
     warnings_as_errors: bool = False
@@ -81,6 +85,10 @@ class Options:
     training: TrainingMode | Flag = TrainingMode.EVAL
     operator_export_type: OperatorExportTypes | None = OperatorExportTypes.ONNX
     export_modules_as_functions: Flag | Collection[Any] = False
+
+    def __post_init__(self) -> None:
+        if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
+            raise ValueError(f"tolerance is a relative error from 0 up, not {self.tolerance}")
 
     @functools.cached_property
     def judge(self) -> Judge:
@@ -120,6 +128,16 @@ class Options:
     def weights_are_inputs(self) -> bool:
         """Whether the file lists its weights as inputs, as it must if it does not store them."""
         return bool(self.keep_initializers_as_inputs or not self.export_params)
+
+    @property
+    def keeps_weights(self) -> bool:
+        """Whether each weight has to stay as it is, so that another can take its place."""
+        return self.weights_are_inputs or not self.do_constant_folding
+
+    @property
+    def is_verified(self) -> bool:
+        """Whether the file is run."""
+        return bool(self.verify or self.verify_inputs)
 
     def legaliser(self) -> Legaliser:
         """Return a legaliser for one graph."""

@@ -1,36 +1,77 @@
 """The stages of an export, in order. `export` and `check` share them, and so agree."""
 
 import contextlib
+import functools
+import pathlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from torch.fx import Node
 from torch.onnx import ONNXProgram
 
+from dispatch import progress
 from dispatch._torch import fake_kernels, hooks, internals
 from dispatch.capture.source import Source
 from dispatch.diagnostics import report
-from dispatch.diagnostics.record import as_errors
+from dispatch.diagnostics.record import Diagnostic, as_errors
 from dispatch.diagnostics.report import DispatchError, Report
+from dispatch.graph.passes import Pass
 from dispatch.lowering import stage as lowering
+from dispatch.lowering.stage import Plan
+from dispatch.onnx_files import saving
+from dispatch.onnx_files.saving import Destination
 from dispatch.options import Options
 from dispatch.passes import stage as passes
+from dispatch.passes import weights
 from dispatch.sizes import recapture
-from dispatch.verification import verifier
+from dispatch.verification import stage as verification
 
 # torch's tracing and onnxscript's evaluator keep their state in globals.
 LOCK = threading.RLock()
 
 
-def run(source: Source, options: Options) -> tuple[ONNXProgram, Report]:
-    """Return the finished model, or raise a DispatchError with every problem."""
-    with exclusively():
+class Exported(NamedTuple):
+    """A finished model, the plan that it was built from, and its report."""
+
+    translated: ONNXProgram
+    plan: Plan
+    report: Report
+
+
+def run(
+    source: Source, options: Options, to: Destination | None = None, external_data: bool = False
+) -> Exported:
+    """Export a model, or raise a DispatchError with every problem and write nothing."""
+    with exclusively(), saving.staged(to) as path:
+        progress.step("Capturing")
         captured = recapture.capture(source, options.dispatcher.registry.snapshot)
-        translated, found = lowering.lower(source, captured, options)
-        if Report(found).ok:
-            found += passes.run(translated, source, options)
-        if (options.verify or options.verify_inputs) and Report(found).ok:
-            found += verifier.verify(source, translated, options)
-    return translated, concluded(Report(found), options)
+        plan = lowering.plan(source, captured, options)
+        while True:
+            translated, found = build(plan, options)
+            _stop_at_errors(found, options)
+            if to is not None or verification.needs_file(translated, options):
+                _save(translated, path, options, external_data)
+            rebuild = functools.partial(build, plan, options)
+            try:
+                found += verification.verify(plan, translated, path, options, rebuild)
+                break
+            except verification.NeedsGuardsError as needed:
+                plan = needed.plan
+        _stop_at_errors(found, options)
+    return Exported(translated, plan, concluded(found, options))
+
+
+def build(
+    plan: Plan, options: Options, watched: Sequence[Node] = (), chosen: Sequence[Pass] | None = None
+) -> tuple[ONNXProgram, list[Diagnostic]]:
+    """Lower a program and run the passes. Verification and `apply_weights` do so again."""
+    progress.step("Translating")
+    translated, found = lowering.lower(plan, options, watched)
+    if Report(found).ok:
+        progress.step("Optimising")
+        found += passes.run(translated, plan, options, chosen)
+    return translated, found
 
 
 @contextlib.contextmanager
@@ -47,11 +88,27 @@ def exclusively() -> Iterator[None]:
             raise
 
 
-def concluded(found: Report, options: Options) -> Report:
-    """Return the final report and log it. Raises a DispatchError if it has an error."""
-    if options.warnings_as_errors:
-        found = Report(as_errors(found.diagnostics))
-    report.log(found.diagnostics)
-    if not found.ok:
-        raise DispatchError(found.diagnostics)
-    return found
+def concluded(found: Sequence[Diagnostic], options: Options) -> Report:
+    """Return the final report, and log it."""
+    final = Report(as_errors(found) if options.warnings_as_errors else found)
+    report.log(final.diagnostics)
+    return final
+
+
+def _save(translated: ONNXProgram, path: pathlib.Path, options: Options, is_apart: bool) -> None:
+    progress.step("Saving")
+    if options.export_params:
+        weights.require(translated.model, "save")
+    saving.write(
+        translated.model,
+        path,
+        has_weights=bool(options.export_params),
+        weights_are_inputs=options.weights_are_inputs,
+        external_data=is_apart,
+    )
+
+
+def _stop_at_errors(found: Sequence[Diagnostic], options: Options) -> None:
+    found = as_errors(found) if options.warnings_as_errors else found
+    if not Report(found).ok:
+        raise DispatchError(found)

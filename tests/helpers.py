@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import dispatch
-from dispatch.capture import comparison
 from dispatch.targets import runtime
+from tests import comparison
 
 ROOT = pathlib.Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

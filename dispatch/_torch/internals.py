@@ -5,6 +5,7 @@ breaks only what needs it, and with one clear error.
 """
 
 import contextlib
+import copy
 import functools
 import operator
 import pkgutil
@@ -40,6 +41,7 @@ _PATHS = {
     "detect_fake_mode": "torch._guards:detect_fake_mode",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "get_proxy_mode": "torch.fx.experimental.proxy_tensor:get_proxy_mode",
+    "get_proxy_slot": "torch.fx.experimental.proxy_tensor:get_proxy_slot",
     "lazy_graph_modules": "torch.fx._lazy_graph_module:_use_lazy_graph_module",
     "make_fx": "torch.fx.experimental.proxy_tensor:make_fx",
     "real_tensors": "torch.utils._python_dispatch:_disable_current_modes",
@@ -65,7 +67,6 @@ _PATHS = {
     "decomposition_table": f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table",
     "export_patches": "torch.export._patches:",
     "functions": f"{_EXPORTER}._torchlib._torchlib_registry:get_torchlib_ops",
-    "remove_assertions": f"{_EXPORTER}._fx_passes:remove_assertion_nodes",
     "rename_axes": f"{_EXPORTER}._ir_passes:rename_axis",
     "rename_inputs": f"{_EXPORTER}._ir_passes:rename_inputs",
     "rename_outputs": f"{_EXPORTER}._ir_passes:rename_outputs",
@@ -193,6 +194,28 @@ def hint_of(size: Any) -> int:
 def example_size(environment: Any, symbol: Any) -> Any:
     """Return a symbol's value in the example, or the symbol itself if that is not known."""
     return environment.backed_var_to_val.get(symbol, symbol)
+
+
+def has_named_sizes(program: Any) -> bool:
+    """Say whether a program was captured with a named `Dim`. One from a file has forgotten."""
+    fakes = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    environment = getattr(__getattr__("detect_fake_mode")(fakes), "shape_env", None)
+    return bool(environment and environment.source_name_to_debug_name)
+
+
+def with_tensors(program: Any, tensors: dict[str, Any]) -> Any:
+    """Return a copy of a program in which its weights and constants have these values."""
+    changed = copy.copy(program)
+    changed._state_dict = {name: tensors.get(name, old) for name, old in program.state_dict.items()}
+    changed._constants = {name: tensors.get(name, old) for name, old in program.constants.items()}
+    return changed
+
+
+def node_of(tensor: Any) -> torch.fx.Node | None:
+    """Return the node that stands for a tensor in the graph that is being traced."""
+    mode = __getattr__("get_proxy_mode")()
+    slot = mode and __getattr__("get_proxy_slot")(tensor, mode.tracer, None)
+    return slot.proxy.node if slot else None
 
 
 def guard_texts(program: Any) -> list[str]:

@@ -35,7 +35,7 @@ def apply(
     kwargs: dict[str, Any] | None = None,
     *,
     node: torch.fx.Node | None = None,
-    target: TargetLike = "onnx",
+    target: TargetLike = "onnxruntime",
     repair: Repair = "safe",
     patterns: Sequence[Pattern] = (),
 ) -> Any:

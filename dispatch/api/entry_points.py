@@ -9,16 +9,17 @@ from typing import Any, TypeVar
 
 import torch
 
-from dispatch import files, pipeline
+from dispatch import files, pipeline, progress
 from dispatch.api import legacy_keywords
 from dispatch.api.artifacts import Artifacts
-from dispatch.api.program import Destination, Program
+from dispatch.api.program import Program
 from dispatch.capture import example_arguments
 from dispatch.capture.source import Source
 from dispatch.capture.tracing import Model
 from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.diagnostics.rules import checked
-from dispatch.onnx_files import finished_files
+from dispatch.onnx_files import finished_files, saving
+from dispatch.onnx_files.saving import Destination
 from dispatch.options import Flag, Options
 from dispatch.passes import interface
 from dispatch.sizes import axes
@@ -43,7 +44,7 @@ def export(
     args: Any = (),
     f: Destination | None = None,
     *,
-    external_data: Flag = True,
+    external_data: Flag = None,
     verbose: Flag = None,
     report: Flag = False,
     profile: Flag = False,
@@ -58,7 +59,8 @@ def export(
 
     Args:
         f: The path or binary file to write. A failure leaves an existing path as it was.
-        verbose: Print the report.
+        external_data: Keep the weights in a second file. Above 2 GB they always are.
+        verbose: With True, print the report. With False, show no progress on a terminal.
         **keywords: The fields of `Options`.
 
     Raises:
@@ -80,19 +82,14 @@ def export(
         if dump_exported_program:
             with pipeline.exclusively():
                 artifacts.write_program(source.captured())
-        with artifacts.profiling() if profile else contextlib.nullcontext():
-            program = Program(*pipeline.run(source, options), options)
+        is_apart = bool(external_data) and saving.can_have_weights_beside(f)
+        profiling = artifacts.profiling() if profile else contextlib.nullcontext()
+        with profiling, progress.shown(verbose is None or bool(verbose)):
+            program = Program(pipeline.run(source, options, f, is_apart), options)
     except DispatchError as error:
         tell(error.report)
         raise
     tell(program.report)
-    if f is not None:
-        program.save(
-            f,
-            include_initializers=bool(options.export_params),
-            keep_initializers_as_inputs=options.weights_are_inputs,
-            external_data=bool(external_data),
-        )
     return program
 
 
@@ -108,11 +105,13 @@ def check(model: Model | files.PathLike, args: Any = (), **keywords: Any) -> Rep
         **keywords: The fields of `Options`.
     """
     options = Options(**keywords)
-    try:
-        if not isinstance(model, str | os.PathLike):
-            return pipeline.run(*_request(model, args, options))[1]
+    if isinstance(model, str | os.PathLike):
         _refuse_keywords_of_export(args, options)
-        return pipeline.concluded(finished_files.judge_file(model, options.target), options)
+        found = finished_files.judge_file(model, options.target)
+        return pipeline.concluded(found.diagnostics, options)
+    try:
+        with progress.shown():
+            return pipeline.run(*_request(model, args, options)).report
     except DispatchError as error:
         return error.report
 
@@ -137,5 +136,6 @@ def _refuse_keywords_of_export(args: Any, options: Options) -> None:
         given = args if name == "args" else getattr(options, name)
         is_default = given is default or (isinstance(given, tuple | list) and not given)
         is_default |= isinstance(given, str) and given == default
+        is_default |= given is False and name in ("verify", "guard_sizes", "expose_state")
         if not is_default and name not in ("target", "warnings_as_errors"):
             raise ValueError(f"a finished file is judged as it is, so `{name}` does not apply")

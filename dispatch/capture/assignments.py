@@ -6,17 +6,20 @@ from typing import Any
 
 import torch
 
+from dispatch._torch import internals
 from dispatch._torch.internals import pytree, statically_known_true, sym_eq
+from dispatch.capture import dataflow
 from dispatch.capture.attributes import Attributes
 
-# The key in a program's `meta` for the names of the attributes whose change it does not hold.
+# The key in a program's `meta` for the attributes whose change it does not hold. Each name has
+# whether the new value is a tensor that is computed from the values of the model's inputs.
 KEY = "dispatch.assigned"
 
 
 @contextlib.contextmanager
-def followed(module: torch.nn.Module) -> Iterator[set[str]]:
+def followed(module: torch.nn.Module) -> Iterator[dict[str, bool]]:
     """Turn each assignment to a buffer into a write, and collect the names of all others."""
-    lost: set[str] = set()
+    lost: dict[str, bool] = {}
     before: dict[str, torch.Tensor] = {}
 
     attributes = Attributes()
@@ -32,9 +35,12 @@ def followed(module: torch.nn.Module) -> Iterator[set[str]]:
         written = [
             name for name in replaced if name in buffers and _fits(after[name], before[name])
         ]
-        lost.update({*replaced} - {*written})
+        lost.update(dict.fromkeys({*replaced} - {*written}, True))
         if not torch.compiler.is_dynamo_compiling():
-            lost.update(attributes.changed() - {*written})
+            own = set(map(internals.node_of, [*module.parameters(), *before.values()]))
+            for name in attributes.changed() - {*written}:
+                new = after.get(name)
+                lost[name] = new is not None and _reads_an_input(internals.node_of(new), own)
         if not written:
             return _restored(attributes, result)
         # A result, or another buffer's new value, may be the very tensor that is written to.
@@ -51,6 +57,11 @@ def followed(module: torch.nn.Module) -> Iterator[set[str]]:
             stack.enter_context(module.register_forward_pre_hook(remember))
             stack.enter_context(module.register_forward_hook(settle))
         yield lost
+
+
+def _reads_an_input(node: Any, own: set[Any]) -> bool:
+    sources = dataflow.sources([node] if node else [], dataflow.values_read)
+    return any(item.op == "placeholder" and item not in own for item in sources)
 
 
 def _restored(attributes: Attributes, result: Any) -> Any:

@@ -47,6 +47,23 @@ class Attributes:
             for key in _changed_keys(held)
         }
 
+    def advance_counters(self, steps: int) -> None:
+        """Add to each integer that has grown, as if the model had been called that often."""
+        for held in self._held.values():
+            for key in _changed_keys(held) if isinstance(held.container, dict) else ():
+                old, new = held.items.get(key), held.container.get(key)
+                # A cached length grows as well, but with the table beside it.
+                if type(old) is type(new) is int and new > old and not self._has_new_tensor(held):
+                    held.container[key] += steps
+
+    def _has_new_tensor(self, held: _Held) -> bool:
+        tables = (item for item in self._held.values() if item.name == held.name)
+        return any(
+            torch.is_tensor(_items(table.container).get(key))
+            for table in tables
+            for key in _changed_keys(table)
+        )
+
     def restore(self) -> None:
         """Put back whatever has changed."""
         for held in self._held.values():
@@ -62,12 +79,22 @@ class Attributes:
 
     @contextlib.contextmanager
     def restoring(self, model: torch.nn.Module) -> Iterator[None]:
-        """Undo what the block changes."""
+        """Undo what the block changes, also within tensors and by assignment to `.data`."""
         self.remember(model)
+        values = (item for held in self._held.values() for item in held.items.values())
+        copies = [(item, item.detach().clone()) for item in values if _can_be_written(item)]
+        tensors = [*model.parameters(), *(tensor for tensor, _ in copies)]
+        storages = [(item, item.data) for item in tensors if type(item.data) is torch.Tensor]
         try:
             yield
         finally:
             self.restore()
+            for tensor, data in storages:
+                if tensor.layout is torch.strided and not _is_same_view(tensor.data, data):
+                    tensor.data = data
+            for tensor, old in copies:
+                if not _has_same_bits(tensor.data, old):
+                    tensor.data.copy_(old)
 
     def _visit(self, name: str, value: Any, depth: int) -> None:
         if hasattr(value, "__dict__") and not (callable(value) or torch.is_tensor(value)):
@@ -81,6 +108,22 @@ class Attributes:
         for key, item in items.items() if depth else ():
             inner = f"{name}.{key}".removeprefix(".") if type(key) is str else name
             self._visit(inner, item, depth - 1)
+
+
+def _can_be_written(item: Any) -> bool:
+    """Parameters are too large to copy. A write to one is seen in capture, and made to a copy."""
+    if type(item) is not torch.Tensor or item.layout is not torch.strided or item.is_nested:
+        return False
+    is_plain = not (item.is_meta or item.is_quantized or item.is_inference() or item.is_conj())
+    return is_plain and 0 not in item.stride()
+
+
+def _has_same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return torch.equal(*(item.contiguous().view(-1).view(torch.uint8) for item in (first, second)))
+
+
+def _is_same_view(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.untyped_storage() is second.untyped_storage() and first.shape == second.shape
 
 
 def _items(container: Any) -> dict[Any, Any]:

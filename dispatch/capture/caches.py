@@ -93,6 +93,26 @@ def as_tensor_arguments(arguments: Any) -> Any:
     return pytree.tree_map(flatten, arguments, is_leaf=is_cache)
 
 
+def for_call(arguments: dict[str, Any], example: dict[str, Any]) -> dict[str, Any]:
+    """Convert the caches among a call's arguments. A new one becomes tensors of length zero."""
+    converted = dict(arguments)
+    for name, template in example.items():
+        cache = arguments.get(name)
+        if _prefix_of(template) and (cache is None or cache_layers.is_unused(cache)):
+            if name in arguments:
+                given = pytree.tree_leaves(
+                    [item for item in arguments.values() if not is_cache(item)]
+                )
+                batch = next(len(item) for item in given if torch.is_tensor(item) and item.ndim)
+                converted[name] = {
+                    key: item.new_zeros(batch, item.shape[1], 0, *item.shape[LENGTH + 1 :])
+                    for key, item in template.items()
+                }
+        elif is_cache(cache) and (prefix := _prefix_of(template)):
+            converted[name] = cache_layers.tensors(cache_layers.as_growing(cache), prefix)
+    return converted
+
+
 def _past_name(number: int) -> str:
     return f"past_key_values_{number}" if number else "past_key_values"
 

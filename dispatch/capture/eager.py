@@ -10,9 +10,11 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from dispatch._torch.internals import pytree
-from dispatch.capture import caches, comparison
+from dispatch.capture import comparison
 from dispatch.capture.attributes import Attributes
 from dispatch.capture.source import Source
+
+_MUCH_LATER = 10**6
 
 
 class Run(NamedTuple):
@@ -25,12 +27,13 @@ class Run(NamedTuple):
 
 @contextlib.contextmanager
 def undisturbed() -> Iterator[None]:
-    """Keep a run from moving the caller's random numbers, and from warning a second time."""
+    """Give each run the same random numbers, leave the caller's alone, and do not warn again."""
     with (
         torch.no_grad(),
         torch.random.fork_rng(devices=[]),
         warnings.catch_warnings(action="ignore"),
     ):
+        torch.default_generator.manual_seed(0)
         yield
 
 
@@ -40,17 +43,26 @@ def copied_leaves(source: Source, program: ExportedProgram) -> list[Any]:
     return [leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
 
 
-def run(source: Source, program: ExportedProgram, after: Sequence[Source] = ()) -> Run:
+def run(
+    source: Source,
+    program: ExportedProgram,
+    after: Sequence[Source] = (),
+    is_much_later: bool = False,
+) -> Run:
     """Call the model on copies of its arguments and buffers.
 
     Args:
         after: Calls to make first. What they leave in attributes, other than buffers, stays.
+        is_much_later: Whether to advance the counters that those calls changed by a million more.
     """
     module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
-    with undisturbed(), Attributes().restoring(module):
+    attributes = Attributes()
+    with undisturbed(), attributes.restoring(module):
         for earlier in after:
             with torch.random.fork_rng(devices=[]):
                 _call(module, earlier, program)
+        if is_much_later:
+            attributes.advance_counters(_MUCH_LATER)
         return _call(module, source, program)
 
 
@@ -65,7 +77,8 @@ def _call(module: torch.nn.Module, source: Source, program: ExportedProgram) -> 
         result = torch.func.functional_call(module, state, given.args, given.kwargs)
     else:
         result = module(*given.args, **given.kwargs)
-    return Run(comparison.flatten(caches.with_tensor_results(result)), leaves, state)
+    # A result may be a tensor of the model's, which is about to be restored.
+    return Run([item.clone() for item in comparison.flatten(result)], leaves, state)
 
 
 def graph_inputs(source: Source, program: ExportedProgram) -> list[Any]:

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 
-from dispatch._torch import internals
+from dispatch._torch import assertions, internals
 from dispatch.capture import splicing, storage, tracing
 from dispatch.diagnostics import rules
 from dispatch.matching import operators, traits
@@ -59,9 +60,11 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
         except Exception as error:
             first = first or error
         else:
-            internals.remove_assertions(decomposed.graph_module)
             for module in graph_modules(decomposed):
+                for node in list(filter(assertions.checks_metadata, module.graph.nodes)):
+                    module.graph.erase_node(node)
                 storage.rebase_strided_views(module)
+                module.recompile()
             return decomposed
     assert first is not None
     headline = "torch cannot decompose the captured program"
@@ -71,6 +74,20 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
 def graph_modules(program: ExportedProgram) -> list[GraphModule]:
     """Return the program's graph, and the bodies of its control flow."""
     return [item for item in program.graph_module.modules() if isinstance(item, GraphModule)]
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    """Return the placeholders of the model's arguments, constant ones included."""
+    placeholders = program.graph.find_nodes(op="placeholder")
+    pairs = zip(placeholders, program.graph_signature.input_specs, strict=True)
+    return [node for node, spec in pairs if spec.kind is InputKind.USER_INPUT]
+
+
+def user_outputs(program: ExportedProgram) -> list[Any]:
+    """Return the node, or the plain value, of each of the model's results."""
+    results: Any = program.graph.output_node().args[0]
+    pairs = zip(results, program.graph_signature.output_specs, strict=True)
+    return [result for result, spec in pairs if spec.kind is OutputKind.USER_OUTPUT]
 
 
 def _calls(program: ExportedProgram) -> list[Any]:

@@ -45,14 +45,15 @@ class Source:
 
     def leaves(self, program: ExportedProgram) -> list[Any]:
         """Return the arguments flat, in the order of the program's inputs."""
-        return list(pytree.tree_leaves(self._ordered(program)))
+        return list(pytree.tree_leaves((self.args, self.keywords_in_order(program))))
 
     def with_leaves(self, program: ExportedProgram, leaves: Sequence[Any]) -> "Source":
         """Return the same model with other arguments, given as `leaves` returns them."""
-        structure = pytree.tree_structure(self._ordered(program))
+        structure = pytree.tree_structure((self.args, self.keywords_in_order(program)))
         args, kwargs = pytree.tree_unflatten(list(leaves), structure)
         return dataclasses.replace(self, args=args, kwargs=kwargs)
 
-    def _ordered(self, program: ExportedProgram) -> tuple[Any, dict[str, Any]]:
+    def keywords_in_order(self, program: ExportedProgram) -> dict[str, Any]:
+        """Return the keywords in the order of the program's inputs."""
         order = program.call_spec.in_spec.child(1).context
-        return self.args, {name: self.kwargs[name] for name in order if name in self.kwargs}
+        return {name: self.kwargs[name] for name in order if name in self.kwargs}

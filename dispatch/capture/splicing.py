@@ -15,7 +15,7 @@ from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule, Node, map_arg
 
-from dispatch._torch import decomposition, internals
+from dispatch._torch import assertions, decomposition, internals
 from dispatch._torch.internals import OpOverload, pytree, schema_of_operator
 from dispatch.matching import operators, traits
 from dispatch.matching.arguments import example_of, examples_of
@@ -52,7 +52,9 @@ def splice(program: ExportedProgram, table: Mapping[Any, Callable[..., Any]]) ->
             outputs[position].meta = dict(output.meta)
         taken.add(output)
     graph.output(tuple(outputs))
-    graph.eliminate_dead_code(lambda node: node.op != "call_function")
+    graph.eliminate_dead_code(
+        lambda node: node.op != "call_function" or assertions.is_assertion(node)
+    )
 
     specs = [
         dataclasses.replace(spec, arg=dataclasses.replace(spec.arg, name=output.name))
@@ -97,7 +99,7 @@ class _Splicer:
                 values[node] = getattr(module, node.target)
                 if not isinstance(values[node], GraphModule):
                     raise NotImplementedError("a constant would have to become an input")
-            elif node.op == "call_function" and not _only_asserts(node):
+            elif node.op == "call_function" and not _is_idle(node):
                 args, kwargs = map_arg((node.args, node.kwargs), current)
                 values[node] = self._call(node, node.target, args, kwargs, origin or node)
             elif node.op == "call_module" and node.users:
@@ -116,6 +118,8 @@ class _Splicer:
         if isinstance(target, internals.HigherOrderOperator):
             raise NotImplementedError("it has control flow")
         if isinstance(target, OpOverload):
+            if assertions.is_assertion(node):
+                return self._copy(node, target, args, kwargs, origin)
             if "as_strided" in target.name():
                 raise NotImplementedError("it depends on the layout of a whole storage")
             called = operators.identify(target)
@@ -125,6 +129,9 @@ class _Splicer:
                 return self._write(node, target, args, kwargs, origin)
             if (results := self._decompose(node, target, args, kwargs, origin)) is not None:
                 return results
+        return self._copy(node, target, args, kwargs, origin)
+
+    def _copy(self, node: Node, target: Any, args: Any, kwargs: Any, origin: Node) -> Node:
         name = getattr(target, "overloadpacket", target).__name__
         added = self.graph.call_function(target, args, kwargs, name=name)
         added.meta = dict(node.meta)
@@ -220,11 +227,13 @@ def _depends_on_data(example: Any) -> bool:
     return any(map(internals.depends_on_data, sizes))
 
 
-def _only_asserts(node: Node) -> bool:
+def _is_idle(node: Node) -> bool:
+    if assertions.is_assertion(node):
+        return False
     if isinstance(node.target, OpOverload):
         schema = schema_of_operator(node.target)
         return not schema.returns and not schema.is_mutable
-    return not node.users
+    return not node.users and not isinstance(node.target, internals.HigherOrderOperator)
 
 
 def _may_alias(overload: Any) -> bool:

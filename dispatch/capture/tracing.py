@@ -59,7 +59,7 @@ def as_module(model: Callable[..., Any]) -> torch.nn.Module:
 
 def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> ExportedProgram:
     """Capture a module. Raises a DispatchError that has torch's exception as its cause."""
-    args, kwargs = _unshared((args, kwargs))
+    args, kwargs = pytree.tree_map_only(torch.Tensor, _unshared, (args, kwargs))
     in_python, *others = internals.capture_strategies
 
     def attempt(strategy: Any) -> Any:
@@ -86,7 +86,7 @@ def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> Exp
             result = attempt(strategy)
     if result.exported_program is not None and not sparse.occurs_in(result.exported_program):
         program = flex_attention.spelled_out(result.exported_program)
-        program.graph_module.meta[assignments.KEY] = frozenset(assigned)
+        program.graph_module.meta[assignments.KEY] = assigned
         return program
     error = error or NotImplementedError("ONNX has no operators for a sparse tensor")
     headline = "torch.export cannot capture the model"
@@ -104,16 +104,9 @@ def _written(module: torch.nn.Module) -> Any:
     return getattr(module.forward, "function", module.forward)
 
 
-def _unshared(arguments: Any) -> Any:
-    """torch takes one tensor that is passed twice for one input, and ignores the other."""
-    seen: set[int] = set()
-
-    def unshare(tensor: torch.Tensor) -> torch.Tensor:
-        is_repeat = id(tensor) in seen
-        seen.add(id(tensor))
-        return tensor.detach().clone() if is_repeat else tensor
-
-    return pytree.tree_map_only(torch.Tensor, unshare, arguments)
+def _unshared(tensor: torch.Tensor) -> torch.Tensor:
+    """torch takes a tensor that is passed twice, or that the model holds too, for one input."""
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
 
 def failure(

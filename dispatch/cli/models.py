@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from dispatch import dtypes, files
+from dispatch import dtypes, files, progress
 from dispatch._torch.internals import pytree
 from dispatch.api.entry_points import check, export
 from dispatch.cli import loading, output
@@ -18,17 +18,18 @@ from dispatch.cli.main import CLEAN, FINDINGS
 from dispatch.cli.output import Output
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError, Report
-from dispatch.onnx_files import saving
 
-_SWITCHES = ("warnings_as_errors", "guard_sizes", "expose_state", "assume_finite", "contrib")
+_SWITCHES = ("warnings_as_errors", "assume_finite", "contrib")
+# These take the place of what the model's function returns, but only if they are given.
+_IF_GIVEN = "input_names output_names guard_sizes expose_state optimize verify tolerance".split()
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Check or export, and write the report."""
     is_export = arguments.command == "export"
     destination = Output(arguments, arguments.report if is_export else arguments.output)
-    with contextlib.redirect_stdout(sys.stderr):
-        report = (_export if is_export else _check)(arguments, destination)
+    with contextlib.redirect_stdout(sys.stderr), progress.shown(not arguments.quiet):
+        report = (_export if is_export else _check)(arguments)
     destination.report(report)
     if destination.path is not None:
         destination.tell(f"{report.summary()}; see {destination.path}")
@@ -43,13 +44,10 @@ def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
         "registry": loading.registry(arguments.registry),
         "patterns": loading.patterns(arguments.patterns),
         "opset_version": arguments.opset,
-        "optimize": not arguments.no_optimize,
-        "verify": arguments.verify,
     }
-    # These take the place of what the model's function returns, but only if they are given.
-    for name in ("input_names", "output_names"):
-        if names := getattr(arguments, name):
-            keywords[name] = names
+    for name in _IF_GIVEN:
+        if (given := getattr(arguments, name)) is not None:
+            keywords[name] = given
     if arguments.dynamic_axes:
         axes: dict[str, dict[int, Any]] = {}
         for name, axis, label in arguments.dynamic_axes:
@@ -60,28 +58,23 @@ def _keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     return keywords
 
 
-def _export(arguments: argparse.Namespace, destination: Output) -> Report:
+def _export(arguments: argparse.Namespace) -> Report:
     if _is_finished(arguments.model):
         raise ValueError(f"{arguments.model} is exported already; `aten-dispatch check` judges it")
     inputs = output.inputs_of(arguments)
     written = files.check_destination(arguments.output, inputs)
-    weights = saving.weights_of(written)
-    if weights.exists():
-        files.check_destination(weights, inputs)
-    if arguments.report and files.check_destination(arguments.report) in (written, weights):
+    if arguments.report and files.check_destination(arguments.report) == written:
         raise ValueError("--report and --output name the same file")
     keywords = _keywords(arguments)
-    keywords["external_data"] = not arguments.no_external_data
+    keywords["external_data"] = arguments.external_data
     model, args, options = loading.model(arguments.model)
     try:
-        for _ in destination.tracked([model], "Exporting"):
-            report = export(model, args, arguments.output, **options | keywords).report
+        return export(model, args, arguments.output, **options | keywords).report
     except DispatchError as error:
         return error.report
-    return report
 
 
-def _check(arguments: argparse.Namespace, destination: Output) -> Report:
+def _check(arguments: argparse.Namespace) -> Report:
     names = arguments.dtype.split(",") if arguments.dtype else []
     chosen: list[torch.dtype | None] = [*dict.fromkeys(map(_float_named, names))]
     keywords = _keywords(arguments)
@@ -90,7 +83,7 @@ def _check(arguments: argparse.Namespace, destination: Output) -> Report:
             raise ValueError("--dtype converts a PyTorch model, and not a finished file")
         return check(arguments.model, **keywords)
     found: list[Diagnostic] = []
-    for dtype in destination.tracked(chosen or [None], "Checking"):
+    for dtype in chosen or [None]:
         # Each dtype gets a new model: converting one twice would round its weights twice.
         loaded = loading.model(arguments.model)
         loaded.options.update(keywords)

@@ -35,7 +35,9 @@ def build() -> argparse.ArgumentParser:
     export = _command(commands, "export", "export a model", _REPORT_FORMATS)
     export.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     export.add_argument("--report", metavar="FILE", help="write the report here, even on failure")
-    _add_switch(export, "--no-external-data", "keep the weights in the model's own file")
+    _add_choice(
+        export, "--external-data", "keep the weights in a second file (default: above 2 GB)"
+    )
     _add_model_flags(export)
 
     summary = "rank the candidates for a call, or explain a code"
@@ -65,7 +67,7 @@ def _command(
     )
     added.add_argument(
         "--target",
-        default="onnxruntime" if name == "kernels" else "onnx",
+        default="onnxruntime",
         help="onnx, spec, onnxruntime, onnxruntime:PROVIDER, openvino or a target file "
         "(default: %(default)s)",
     )
@@ -113,10 +115,13 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
         action="extend",
         help="the sizes that may vary, as in x:0=batch,x:1",
     )
-    _add_switch(command, "--guard-sizes", "a run outside the sizes that capture assumed fails")
-    _add_switch(command, "--expose-state", "changed buffers and inputs become inputs and outputs")
-    _add_switch(command, "--no-optimize", "leave the graph as it was translated")
-    _add_switch(command, "--verify", "compare with eager PyTorch")
+    _add_choice(command, "--guard-sizes", "stop a run at sizes where it could differ (default: on)")
+    _add_choice(command, "--expose-state", "return what forward changes (default: if it matters)")
+    _add_choice(command, "--optimize", "simplify and fuse the graph (default: on)")
+    _add_choice(command, "--verify", "run the file beside eager PyTorch (default: on)")
+    command.add_argument(
+        "--tolerance", type=float, help="the relative error allowed (default: measured)"
+    )
     command.add_argument(
         "--verify-nodes", dest="verify", action="store_const", const="nodes", help="each node too"
     )
@@ -131,6 +136,11 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
 
 def _add_switch(command: argparse.ArgumentParser, flag: str, summary: str) -> None:
     command.add_argument(flag, action="store_true", help=summary)
+
+
+def _add_choice(command: argparse.ArgumentParser, flag: str, summary: str) -> None:
+    """Add a flag with a `--no-` form. Without either, the keyword keeps its default."""
+    command.add_argument(flag, action=argparse.BooleanOptionalAction, help=summary)
 
 
 def _names(text: str) -> list[str]:

@@ -162,7 +162,7 @@ LOSSY_REPAIR = _rule(
     "warning",
     "The call is computed in a way that can lose information. Examples are float64 through "
     "float32, int64 through a float, and an approximation coarser than the dtype.",
-    "check the results with verify=True, or register an exact overload",
+    "verify on real data with verify_inputs=, or register an exact overload",
 )
 REPAIR_NOT_ALLOWED = _rule(
     "AD204",
@@ -277,19 +277,17 @@ SIZE_ASSUMED = _rule(
     "AD407",
     "size-assumed",
     "warning",
-    "Capture assumed something about a dynamic size, and the file does not check it. Python took "
-    "one branch or looped a fixed number of times, or Dim.AUTO fixed an axis. At other sizes the "
-    "file can answer differently from eager PyTorch.",
-    "use torch.cond or tensor operators, declare the range with Dim(min=, max=), or make such a "
-    "run fail with guard_sizes=True",
+    "The model holds only under a condition that you did not declare. A guard stops a run outside "
+    "it, with the condition as its message, unless you export with guard_sizes=False.",
+    "declare the range with Dim(min=, max=), or write that line with tensor operators",
 )
 STATE_LOST = _rule(
     "AD408",
     "state-lost",
-    "warning",
-    "forward changes a buffer or an input, and an ONNX file keeps nothing between runs. Each run "
-    "starts from the buffer as it was at export, and leaves its inputs as they were.",
-    "export with expose_state=True, and feed each new value to the next run",
+    "error",
+    "forward changes something that bears on later answers, and the file does not. With "
+    "expose_state=False it is a warning, and each run starts from the state at export.",
+    "leave expose_state on, and feed each new value to the next run",
 )
 TRAINING_MODE = _rule(
     "AD409",
@@ -298,12 +296,21 @@ TRAINING_MODE = _rule(
     "Dropout or a normalisation is in training mode, and the file does what that mode does.",
     "call model.eval() before the export, unless that is meant",
 )
+STATE_EXPOSED = _rule(
+    "AD410",
+    "state-exposed",
+    "note",
+    "forward changes a buffer or an input, and an ONNX file keeps nothing between runs. So the "
+    "buffer is a further input, and its new value a further output called NAME_updated.",
+    "feed the buffer's value to the first run, and each new value to the next",
+)
 MODEL_MISMATCH = _rule(
     "AD501",
     "model-mismatch",
     "error",
-    "In ONNX Runtime the model fails, or its results differ from eager PyTorch's.",
-    "start from the node that AD502 names; with none, small differences add up over the model",
+    "The saved model fails in the runtime, or its results differ from eager PyTorch's by more than "
+    "rounding. A note names the stage at fault: capture, translation, a pass or the runtime.",
+    "start from the line shown; if the error is acceptable, set tolerance=",
 )
 NODE_MISMATCH = _rule(
     "AD502",
@@ -317,7 +324,23 @@ NOT_COMPARED = _rule(
     "AD503",
     "not-compared",
     "note",
-    "Verification left a node out, because its results are random or uninitialised, or because "
-    "eager PyTorch cannot run it. The other nodes are compared one by one.",
-    "call model.eval() if the randomness is not meant",
+    "Verification took a node's result from the file, because it is random, uninitialised or not "
+    "unique, or left out a node that cannot run here. What follows from that result is compared.",
+    "call model.eval() if randomness is not meant",
+)
+NOT_RUN = _rule(
+    "AD504",
+    "not-run",
+    "note",
+    "Some of verification could not run here, and the rest did. It is a warning where the runtime "
+    "crashed or did not end at a made-up size.",
+    "run the file beside eager PyTorch where it is going to be used",
+)
+OTHER_CHOICE = _rule(
+    "AD505",
+    "other-choice",
+    "note",
+    "At a tie or a near tie, as in argmax, the file chose otherwise than eager. The values that it "
+    "chose from are eager's within rounding, and all that follows is right for its choice.",
+    "nothing needs doing",
 )

@@ -11,12 +11,13 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from dispatch._torch import internals
+from dispatch._torch.assertions import is_assertion
 from dispatch.capture import functional_form, tracing
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError
 from dispatch.graph.schemas import SOURCE_OPSET
-from dispatch.lowering import findings, results
+from dispatch.lowering import assertions, findings, results
 from dispatch.lowering.bound_calls import BoundCall
 from dispatch.lowering.prover import Prover
 from dispatch.matching.arguments import example_of
@@ -75,6 +76,10 @@ class Assembly:
         if node.op == "placeholder":
             given = (*model.graph.inputs, *model.graph.initializers.values())
             return next(value for value in given if value.meta.get("node") is node)
+        if node not in self._results:
+            # torch has translated this one itself.
+            made = [item for item in model.graph if item.meta.get("node") is node][-1].outputs
+            return made if isinstance(example_of(node), list | tuple) else made[0]
         return self._results[node]
 
     def get_decomps(self, target: Callable[..., Any]) -> list[_Entry]:
@@ -111,9 +116,16 @@ class Assembly:
         for source, value in values.items():
             if source.op == "placeholder" and type(example_of(source)) is torch.SymFloat:
                 value.dtype = ir.DataType.DOUBLE
+        nodes = internals.tracer.nodes
+        if is_assertion(node):
+            node.meta.setdefault("val", None)
+            return assertions.translate(node, next(iter(inputs), None), prover.legaliser, nodes)
+        if assertions.is_read_for_a_guard(node):
+            self._results[node] = assertions.measure(node, inputs[0], prover.legaliser, nodes)
+            return self._results[node]
         try:
             match, bound = prover.dispatcher.dispatch(node), BoundCall.of(node, values.__getitem__)
-            translation = prover.prove(match, bound, internals.tracer.nodes)
+            translation = prover.prove(match, bound, nodes)
         except DispatchError as error:
             self.diagnostics += map(LazyLocation.of(node).attach, error.diagnostics)
             return results.stand_in(example_of(node))

@@ -1,10 +1,12 @@
 """The stage that turns a captured program into an ONNX model."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, OutputKind
+from torch.fx import Node
 from torch.onnx import ONNXProgram
 
 from dispatch.capture import caches, comparison, example_arguments, functional_form
@@ -14,40 +16,69 @@ from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
 from dispatch.diagnostics.report import Report
 from dispatch.diagnostics.rules import Rule
 from dispatch.graph import assumptions
-from dispatch.lowering import state
+from dispatch.lowering import assertions, state
 from dispatch.lowering.assembly import Assembly
 from dispatch.matching import locations
 from dispatch.matching.locations import LazyLocation
 from dispatch.options import Options
-from dispatch.sizes import guarding
+from dispatch.sizes import data_conditions
+from dispatch.sizes.assumptions import Assumptions
 from dispatch.sizes.recapture import Captured
 
 
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """All that is known of a model before it is translated, which can then be done many times.
+
+    Attributes:
+        program: The functional program.
+        exposed: The writes that become inputs and outputs.
+        diagnostics: What capture, and the user's own rules, have found.
+    """
+
+    source: Source
+    program: ExportedProgram
+    sizes: Assumptions
+    exposed: Sequence[state.Change]
+    diagnostics: Sequence[Diagnostic]
+
+
+def plan(source: Source, captured: Captured, options: Options) -> Plan:
+    """Settle a captured program's guards and state."""
+    program = captured.functional
+    data_conditions.settle(program, options.guard_sizes)
+    exposed, found = state.examine(source, captured, options.expose_state)
+    found += _apply(options.rules, program)
+    if options.dynamic_axes and options.dynamic_shapes is None:
+        found += example_arguments.axes_fixed_earlier(source)
+    return Plan(source, program, captured.assumptions, exposed, found)
+
+
 def lower(
-    source: Source, captured: Captured, options: Options
+    plan: Plan, options: Options, watched: Sequence[Node] = ()
 ) -> tuple[ONNXProgram, list[Diagnostic]]:
-    """Return the model as first translated, with a gap wherever there is an error."""
-    written, program, sizes = captured
+    """Return the model as first translated, with a gap wherever there is an error.
+
+    Args:
+        watched: Nodes whose values become the model's last outputs.
+    """
     assembly = Assembly(options)
     with assumptions.finite(options.assume_finite):
-        translated = assembly.run(program)
+        translated = assembly.run(plan.program)
     model = translated.model
     _add_constant_outputs(translated)
     caches.name_tensors(translated)
-    sizes.declare_fixed_axes(model)
-    found = [*assembly.diagnostics, *_apply(options.rules, program), *_unused(options, assembly)]
-    found += sizes.diagnostics(options.guard_sizes)
-    if options.dynamic_axes and options.dynamic_shapes is None:
-        found += example_arguments.axes_fixed_earlier(source)
-    found += [*state.in_training(written), *state.reassigned(source, written, program)]
-    if not options.expose_state:
-        found += state.lost(program)
+    plan.sizes.declare_fixed_axes(model)
     if Report(assembly.diagnostics).ok:
-        if options.expose_state:
-            state.expose(model, program, lambda node: assembly.value_of(node, model))
-        if options.guard_sizes:
-            found += guarding.guard(model, sizes, options)
-    return translated, found
+        state.expose(model, plan.exposed, lambda node: assembly.value_of(node, model))
+        assertions.connect(model, options)
+        for node in watched:
+            value = assembly.value_of(node, model)
+            copy = ir.val(f"watched_{node.name}", value.dtype, value.shape)
+            model.graph.append(ir.node("Identity", [value], outputs=[copy]))
+            model.graph.outputs.append(copy)
+    found = [*assembly.diagnostics, *_unused(options, assembly)]
+    return translated, [*found, *plan.sizes.diagnostics(options.guard_sizes), *plan.diagnostics]
 
 
 def _add_constant_outputs(translated: ONNXProgram) -> None:

@@ -1,29 +1,32 @@
 """What `forward` changes, which an ONNX file does not keep from one run to the next."""
 
-from collections.abc import Callable, Iterator
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
+import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import OutputKind
+from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from dispatch._torch import internals
-from dispatch.capture import assignments, comparison, eager, failures, functional_form
+from dispatch.capture import assignments, comparison, dataflow, eager, failures, functional_form
 from dispatch.capture.source import Source
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.matching import operators, traits
 from dispatch.matching.locations import LazyLocation
 from dispatch.sizes import axes
+from dispatch.sizes.recapture import Captured
 
 # The key in an output's `meta` for the input whose next value it is.
 UPDATES = "dispatch.updates"
 
 _NAMED = 4
 _KEEP_IT_VISIBLE = (
-    "pass it in and return it, or make it a buffer that keeps its shape and export "
-    "with expose_state=True"
+    "pass it in and return it, or make it a buffer that keeps its shape; "
+    "with expose_state=False, every run starts from the saved state"
 )
 _KINDS = {
     OutputKind.BUFFER_MUTATION: "buffer",
@@ -33,48 +36,107 @@ _KINDS = {
 
 
 class Change(NamedTuple):
-    """A tensor that the model writes to, and the node that computes its new value."""
+    """A tensor that the model writes to, with the nodes of its old value and of its new one."""
 
     kind: str
     name: str
-    node: Node
+    old: Node
+    new: Node
 
 
-def changes(program: ExportedProgram) -> list[Change]:
-    """Return the writes of a functional program."""
+def examine(
+    source: Source, captured: Captured, expose_state: bool | None
+) -> tuple[list[Change], list[Diagnostic]]:
+    """Return the writes to expose, and what the user has to know of all other state."""
+    program, found = captured.functional, list(_in_training(captured.written))
+    hidden, changes = list(_reassigned(source, captured)), _changes(program)
+    if expose_state is False:
+        for change in changes:
+            headline = f"forward changes the {change.kind} {change.name}, and the file does not"
+            lost = Diagnostic(rules.STATE_LOST, headline)
+            hidden.append(LazyLocation.of(change.new).attach(lost))
+        return [], found + [dataclasses.replace(item, level="warning") for item in hidden]
+    exposed = changes if expose_state else _bearing_on_answers(changes, source, program)
+    for change in exposed:
+        headline = (
+            f"forward changes the {change.kind} {change.name}, so the file returns its new value"
+        )
+        found.append(LazyLocation.of(change.new).attach(Diagnostic(rules.STATE_EXPOSED, headline)))
+    return exposed, found + hidden
+
+
+def _changes(program: ExportedProgram) -> list[Change]:
+    signature = program.graph_signature
+    pairs = zip(signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
+    placeholders = {
+        (spec.kind is InputKind.USER_INPUT, spec.target or node.name): node for spec, node in pairs
+    }
     results: Any = program.graph.output_node().args[0]
-    pairs = zip(program.graph_signature.output_specs, results, strict=True)
-    return [
-        Change(_KINDS[spec.kind], spec.target or "", node)
-        for spec, node in pairs
-        if spec.kind in _KINDS
-    ]
+    changes = []
+    for spec, node in zip(signature.output_specs, results, strict=True):
+        if kind := _KINDS.get(spec.kind):
+            name = spec.target or ""
+            changes.append(Change(kind, name, placeholders[kind == "input", name], node))
+    return changes
 
 
-def lost(program: ExportedProgram) -> Iterator[Diagnostic]:
-    """Warn of each write, for a file that does not expose them."""
-    for change in changes(program):
-        headline = f"forward changes the {change.kind} {change.name}, and the file does not"
-        yield LazyLocation.of(change.node).attach(Diagnostic(rules.STATE_LOST, headline))
+def _bearing_on_answers(
+    changes: list[Change], source: Source, program: ExportedProgram
+) -> list[Change]:
+    """Leave out what is only written, such as statistics, and what is written as it was."""
+    changes = [change for change in changes if not _is_idle(change, source, program)]
+    answers = [node for node in functional_form.user_outputs(program) if isinstance(node, Node)]
+    # The caller sees a write to an input, unless its new value is returned anyway.
+    bearing = [item for item in changes if item.kind == "input" and item.new not in answers]
+    while True:
+        read = dataflow.sources([*answers, *(item.new for item in bearing)], dataflow.values_read)
+        more = [
+            item
+            for item in changes
+            if item.kind != "input" and item.old in read and item not in bearing
+        ]
+        if not more:
+            return [change for change in changes if change in bearing]
+        bearing += more
 
 
-def reassigned(
-    source: Source, written: ExportedProgram, functional: ExportedProgram
-) -> Iterator[Diagnostic]:
-    """Warn of each attribute that `forward` reads, and changes in a way that no write can hold."""
+def _is_idle(change: Change, source: Source, program: ExportedProgram) -> bool:
+    """Say whether a write leaves a tensor as it is on every call, as `w *= mask` can."""
+    others = {item.old for item in _changes(program) if item.old is not change.old}
+    varying = {*functional_form.user_inputs(program), *others}
+    sources = dataflow.sources([change.new])
+    if varying & sources or any(map(dataflow.is_random, sources)):
+        return False
+    if eager.is_on_meta_device(source, program):
+        return False
+    try:
+        new = eager.run(source, program).state[change.name]
+    except Exception:
+        return False
+    return torch.equal(new, (program.state_dict | program.constants)[change.name])
+
+
+def _reassigned(source: Source, captured: Captured) -> Iterator[Diagnostic]:
+    """Report each attribute that bears on answers, and changes in a way that no write can hold."""
+    written, program = captured.written, captured.functional
     signature, assigned = written.graph_signature, written.graph_module.meta.get(assignments.KEY)
     if not assigned:
         return
+    can_run = not eager.is_on_meta_device(source, program)
     names = {**signature.inputs_to_lifted_tensor_constants, **signature.inputs_to_buffers}
-    placeholders = written.graph.find_nodes(op="placeholder")
-    read = [node for node in placeholders if node.users and names.get(node.name) in assigned]
+    read = [
+        node
+        for node in written.graph.find_nodes(op="placeholder")
+        if node.users and (name := names.get(node.name)) in assigned
+        if assigned[name] or not can_run
+    ]
     for node in read:
-        headline = f"forward replaces the tensor {names[node.name]}, and the file does not"
+        headline = f"forward replaces the tensor {names[node.name]}, and the file cannot"
         found = Diagnostic(rules.STATE_LOST, headline, help=_KEEP_IT_VISIBLE)
         yield LazyLocation.of(next(iter(node.users))).attach(found)
     # Most other changes are harmless: a table that is made once, or a result kept for a plot.
-    if not read and _remembers(source, functional):
-        headline = f"forward changes {', '.join(sorted(assigned)[:_NAMED])}, and the file does not"
+    if not read and can_run and _remembers(source, program):
+        headline = f"forward changes {', '.join(sorted(assigned)[:_NAMED])}, and the file cannot"
         notes = ("in eager, a later call gives another answer than the first",)
         location = failures.location_of([], getattr(source.model, "forward", None))
         yield Diagnostic(
@@ -83,34 +145,35 @@ def reassigned(
 
 
 def _remembers(source: Source, program: ExportedProgram) -> bool:
-    """Say whether earlier calls change eager's answer. A model on the meta device cannot tell."""
-    if eager.is_on_meta_device(source, program):
-        return False
+    """Say whether earlier calls change eager's answer."""
     other = axes.resized(source, program, {}, perturb=True)
-    try:
-        first = eager.run(other, program)
-    except Exception:
-        return False  # It has no answer to compare with.
-    try:
-        later = eager.run(other, program, after=[other, source, other])
-    except Exception:
-        return True
-    return bool(comparison.difference(later.results, first.results))
+    for last, earlier in [(other, [source]), (source, [other, source, other])]:
+        try:
+            first = eager.run(last, program)
+        except Exception:
+            continue  # It has no answer to compare with.
+        for is_much_later in (False, True):
+            try:
+                later = eager.run(last, program, earlier, is_much_later)
+            except Exception:
+                return True
+            if comparison.difference(later.results, first.results, tolerance=0.0):
+                return True
+    return False
 
 
-def expose(model: ir.Model, program: ExportedProgram, value_of: Callable[[Node], ir.Value]) -> None:
+def expose(model: ir.Model, changes: Sequence[Change], value_of: Callable[[Node], Any]) -> None:
     """Make each changed buffer a further input, and each new value a further output."""
     graph = model.graph
-    for change in changes(program):
-        if change.kind == "input":
-            (old,) = (value for value in graph.inputs if value.meta["node"].name == change.name)
-        else:
-            old = graph.initializers.pop(change.name)
+    for change in changes:
+        old = value_of(change.old)
+        if change.kind != "input":
+            del graph.initializers[change.name]
             old.const_value = None
             graph.inputs.append(old)
         new = ir.Value(type=old.type, shape=old.shape)
         new.meta[UPDATES] = old
-        graph.append(ir.Node("", "Identity", [value_of(change.node)], outputs=[new]))
+        graph.append(ir.Node("", "Identity", [value_of(change.new)], outputs=[new]))
         graph.outputs.append(new)
     name_updates(model)
 
@@ -122,7 +185,7 @@ def name_updates(model: ir.Model, start: int = 0) -> None:
             value.name = f"{value.meta[UPDATES].name}_updated"
 
 
-def in_training(written: ExportedProgram) -> Iterator[Diagnostic]:
+def _in_training(written: ExportedProgram) -> Iterator[Diagnostic]:
     """Warn of each layer that does what it does only in training."""
     for module in functional_form.graph_modules(written):
         for node in module.graph.nodes:

@@ -1,95 +1,157 @@
-"""Replaces a model and its file of weights, so that the two belong together at every moment."""
+"""Saves a model as one file, or above 2 GB with a file of weights that is named by its contents.
+
+That name ties the two together: no later export can put other weights under it.
+"""
 
 import contextlib
+import hashlib
 import os
 import pathlib
 import shutil
-from collections.abc import Callable
+import tempfile
+from collections.abc import Iterator
+from typing import Protocol, runtime_checkable
 
 import onnx
 import onnx_ir as ir
 
 from dispatch import files
+from dispatch.onnx_files.skeletons import varint
 
-# From here on a second name for the weights is a hard link. Smaller weights are copied, because
-# onnx refuses to load a file for as long as it has two names.
-_LINKED_BYTES = 2**28
-
-
-def weights_of(model: pathlib.Path) -> pathlib.Path:
-    """Return where torch keeps a model's external data."""
-    return model.with_name(f"{model.name}.data")
-
-
-def can_have_weights_beside(path: files.PathLike) -> bool:
-    """A runtime looks for weights beside the path that it is given, which a link may not share."""
-    folder = os.path.realpath(pathlib.Path(path).parent)
-    return not files.is_stream(path) and folder == os.path.dirname(os.path.realpath(path))
+# Protobuf reads no larger message.
+LARGEST_FILE = 2**31 - 2**10
+# Smaller tensors stay in the model, where a runtime's shape inference can read them.
+_LARGE_TENSOR = 1024
+# A runtime can map weights into memory only from the start of a page.
+_ALIGNMENT = 2**16
 
 
-def save(write: Callable[[pathlib.Path], None], path: files.PathLike) -> None:
-    """Call `write` with a scratch path, and put the one or two files that it makes in place."""
-    destination = files.check_destination(path)
-    if files.is_stream(destination):
-        write(destination)
+@runtime_checkable
+class BinaryFile(Protocol):
+    """Anything that bytes can be written to."""
+
+    def write(self, content: bytes, /) -> object:
+        """Take the bytes."""
+
+
+Destination = files.PathLike | BinaryFile
+
+
+@contextlib.contextmanager
+def staged(destination: Destination | None) -> Iterator[pathlib.Path]:
+    """Yield a scratch path to `write` to, whose files reach the destination only on success."""
+    if isinstance(destination, str | os.PathLike) and not files.is_stream(destination):
+        path = files.check_destination(destination)
+        with files.staged(path) as scratch:
+            yield scratch
+            # The weights go first, so that the path always holds a whole model.
+            for weights in _weights_beside(scratch):
+                files.inherit_permissions(weights, path)
+                weights.replace(path.with_name(weights.name))
         return
-    with files.scratch_beside(destination) as model:
-        write(model)
-        weights, old_weights = weights_of(model), weights_of(destination)
-        files.inherit_permissions(model, destination)
-        if not weights.exists():
-            model.replace(destination)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        yield (scratch := pathlib.Path(folder, "model.onnx"))
+        if destination is None:
             return
-        files.inherit_permissions(weights, old_weights if old_weights.exists() else destination)
-        if destination.exists() and old_weights.exists():
-            _replace_pair(model, destination)
-        else:
-            weights.replace(old_weights)
-            model.replace(destination)
+        if _weights_beside(scratch):
+            raise ValueError("a model over 2 GB needs two files, so save it to a path")
+        with contextlib.ExitStack() as stack:
+            if isinstance(destination, str | os.PathLike):
+                destination = stack.enter_context(open(destination, "wb"))
+            shutil.copyfileobj(stack.enter_context(scratch.open("rb")), destination)
 
 
-def _replace_pair(model: pathlib.Path, destination: pathlib.Path) -> None:
-    """Two renames have a moment between them, and a process can be killed in it.
-
-    So the destination first becomes an interim model, which reads the new weights under a spare
-    name. Nothing then reads the usual name while that is replaced.
-    """
-    weights = weights_of(model)
-    spare = destination.with_name(f"{model.parent.name}.data")
-    interim = model.with_name(f"_{model.name}")
-    _write_with_weights_at(spare.name, model, interim)
-    files.inherit_permissions(interim, destination)
-
-    def finish() -> None:
-        for new, old in [(weights, weights_of(destination)), (model, destination)]:
-            if new.exists():
-                new.replace(old)
-
-    try:
-        _duplicate(weights, spare)
-        interim.replace(destination)
-        finish()
-    finally:
-        # Once the old model is gone, an interruption is best answered by going on.
-        if not interim.exists():
-            finish()
-        spare.unlink(missing_ok=True)
+def can_have_weights_beside(destination: Destination | None) -> bool:
+    """A runtime looks for weights beside the path that it is given, which a link may not share."""
+    if not isinstance(destination, str | os.PathLike) or files.is_stream(destination):
+        return False
+    folder = os.path.realpath(pathlib.Path(destination).parent)
+    return folder == os.path.dirname(os.path.realpath(destination))
 
 
-def _write_with_weights_at(location: str, model: pathlib.Path, copy: pathlib.Path) -> None:
-    loaded = ir.load(model)
-    for graph in loaded.graphs():
-        for value in graph.initializers.values():
-            if isinstance(old := value.const_value, ir.ExternalTensor):
-                value.const_value = ir.ExternalTensor(
-                    location, old.offset, old.length, old.dtype, shape=old.shape, name=old.name
-                )
-    onnx.save(ir.to_proto(loaded), copy)
+def write(
+    model: ir.Model,
+    path: pathlib.Path,
+    *,
+    has_weights: bool = True,
+    weights_are_inputs: bool = False,
+    external_data: bool = False,
+) -> None:
+    """Write a model one tensor at a time, so that its weights are never copied as a whole."""
+    model = model.clone()
+    graph = model.graph
+    if weights_are_inputs:
+        graph.inputs.extend(
+            value for value in graph.initializers.values() if not value.is_graph_input()
+        )
+    if not has_weights:
+        graph.initializers.clear()
+    large = {
+        name: tensor
+        for name, value in graph.initializers.items()
+        if (tensor := value.const_value) is not None and tensor.nbytes >= _LARGE_TENSOR
+    }
+    for name in large:
+        del graph.initializers[name]
+    proto = ir.to_proto(model)
+    size = proto.ByteSize() + sum(tensor.nbytes + len(name) + 128 for name, tensor in large.items())
+    if large and (external_data or size > LARGEST_FILE):
+        _write_apart(proto, large, path)
+    else:
+        _write_together(proto, large, path)
 
 
-def _duplicate(source: pathlib.Path, copy: pathlib.Path) -> None:
-    if source.stat().st_size >= _LINKED_BYTES:
-        with contextlib.suppress(OSError):  # Not every file system has links.
-            os.link(source, copy)
-            return
-    shutil.copy(source, copy)
+def _write_together(
+    proto: onnx.ModelProto, tensors: dict[str, ir.TensorProtocol], path: pathlib.Path
+) -> None:
+    """Protobuf serialises only whole messages, so the fields around the data are written here."""
+    heads = []
+    for name, tensor in tensors.items():
+        head = _described(name, tensor).SerializeToString()
+        head += _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, tensor.nbytes)
+        length = len(head) + tensor.nbytes
+        heads.append(_field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, length) + head)
+    graph = proto.graph.SerializeToString()
+    proto.ClearField("graph")
+    length = len(graph) + sum(map(len, heads)) + sum(tensor.nbytes for tensor in tensors.values())
+    with path.open("wb") as file:
+        file.write(proto.SerializeToString())
+        file.write(_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + graph)
+        for head, tensor in zip(heads, tensors.values(), strict=True):
+            file.write(head)
+            file.write(tensor.tobytes())
+
+
+def _write_apart(
+    proto: onnx.ModelProto, tensors: dict[str, ir.TensorProtocol], path: pathlib.Path
+) -> None:
+    weights, digest, offsets = path.with_name(f"{path.name}.data"), hashlib.sha256(), []
+    with weights.open("wb") as file:
+        for tensor in tensors.values():
+            padding = -file.tell() % (_ALIGNMENT if tensor.nbytes > 16 * _ALIGNMENT else 64)
+            offsets.append(file.tell() + padding)
+            for content in (bytes(padding), tensor.tobytes()):
+                file.write(content)
+                digest.update(content)
+    location = f"{path.name}.{digest.hexdigest()[:16]}.data"
+    weights.replace(path.with_name(location))
+    for (name, tensor), offset in zip(tensors.items(), offsets, strict=True):
+        described = _described(name, tensor)
+        described.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in {"location": location, "offset": offset, "length": tensor.nbytes}.items():
+            described.external_data.add(key=key, value=str(value))
+        proto.graph.initializer.append(described)
+    path.write_bytes(proto.SerializeToString())
+
+
+def _described(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
+    return onnx.TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape.numpy())
+
+
+def _field(number: int, length: int) -> bytes:
+    """Return the start of a protobuf field that holds so many bytes."""
+    return varint(number << 3 | 2) + varint(length)
+
+
+def _weights_beside(scratch: pathlib.Path) -> list[pathlib.Path]:
+    return [path for path in scratch.parent.iterdir() if path != scratch]

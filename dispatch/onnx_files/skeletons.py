@@ -55,10 +55,10 @@ def _stripped(file: IO[bytes], end: int, message: Any, depth: int) -> bytes:
         tag = _read_varint(file)
         number, wire_type = tag >> 3, tag & 7
         if wire_type == _VARINT:
-            head, length = _varint(_read_varint(file)), 0
+            head, length = varint(_read_varint(file)), 0
         elif wire_type == _SIZED:
             length = _read_varint(file)
-            head = _varint(length)
+            head = varint(length)
         elif wire_type in (_FIXED32, _FIXED64):
             head, length = b"", 4 if wire_type == _FIXED32 else 8
         else:
@@ -70,9 +70,9 @@ def _stripped(file: IO[bytes], end: int, message: Any, depth: int) -> bytes:
             file.seek(length, os.SEEK_CUR)
         elif length > _LARGEST_KEPT and field.message_type is not None:
             inner = _stripped(file, file.tell() + length, field.message_type, depth + 1)
-            kept.write(_varint(tag) + _varint(len(inner)) + inner)
+            kept.write(varint(tag) + varint(len(inner)) + inner)
         else:
-            kept.write(_varint(tag) + head + file.read(length))
+            kept.write(varint(tag) + head + file.read(length))
     # Marked as external, the tensor is not taken for one that holds too few values.
     return kept.getvalue() + (_ELSEWHERE if message is _TENSOR else b"")
 
@@ -88,7 +88,8 @@ def _read_varint(file: IO[bytes]) -> int:
     raise ValueError("it is cut short, or not in ONNX's binary format")
 
 
-def _varint(value: int) -> bytes:
+def varint(value: int) -> bytes:
+    """Encode a number as protobuf does."""
     encoded = bytearray()
     while value >= 0x80:
         encoded.append(value & 0x7F | 0x80)

@@ -1,29 +1,44 @@
 """The stage that takes a translated model to its final form, under the user's names."""
 
 import contextlib
+from collections.abc import Sequence
 
 from torch.onnx import ONNXProgram
 
-from dispatch.capture.source import Source
 from dispatch.diagnostics.record import Diagnostic
+from dispatch.diagnostics.report import Report
+from dispatch.graph.passes import Pass
+from dispatch.lowering.stage import Plan
 from dispatch.options import Options
 from dispatch.passes import finishing, interface, metadata, weights
-from dispatch.sizes import axis_names
+from dispatch.sizes import axis_names, guarding
 
 
-def run(translated: ONNXProgram, source: Source, options: Options) -> list[Diagnostic]:
-    """Change the model in place, and return what was found on the way."""
-    model, program = translated.model, translated.exported_program
-    assert program is not None
-    is_kept = options.weights_are_inputs or not options.do_constant_folding
-    with weights.left_as_they_are(model, program) if is_kept else contextlib.nullcontext():
-        found = finishing.finish(model, options, bool(options.optimize))
+def run(
+    translated: ONNXProgram, plan: Plan, options: Options, chosen: Sequence[Pass] | None = None
+) -> list[Diagnostic]:
+    """Change the model in place, and return what was found on the way.
+
+    Args:
+        chosen: The passes to run, if not all of `finishing.passes`.
+    """
+    model, program = translated.model, plan.program
+    chosen = finishing.passes(options, bool(options.optimize)) if chosen is None else chosen
+    with (
+        weights.left_as_they_are(model, program)
+        if options.keeps_weights
+        else contextlib.nullcontext()
+    ):
+        found = finishing.run(model, options, chosen)
+    # The guards come last, so that they stand in the way of no rewrite.
+    if options.guard_sizes and Report(found).ok:
+        found += guarding.guard_sizes(model, plan.sizes, options)
     if options.weights_are_inputs:
         weights.inline_all_others(model, program)
     interface.rename(model, options.input_names, options.output_names)
-    axis_names.name_inputs(translated, source)
+    axis_names.name_inputs(translated, plan.source)
     axis_names.name_outputs(model, options.dynamic_axes or {})
-    metadata.make_reproducible(model)
+    metadata.strip(model)
     for domain, version in (options.custom_opsets or {}).items():
         if domain and domain in model.opset_imports:
             model.opset_imports[domain] = version

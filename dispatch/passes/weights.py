@@ -1,7 +1,7 @@
 """The model's own tensors, for callers who supply or replace them after the export."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import onnx_ir as ir
@@ -9,6 +9,7 @@ import torch
 from torch.export import ExportedProgram
 
 from dispatch._torch import internals
+from dispatch.targets.runtime import as_real
 
 
 def has_no_values(tensor: Any) -> bool:
@@ -52,6 +53,15 @@ def left_as_they_are(model: ir.Model, program: ExportedProgram) -> Iterator[None
     finally:
         for value, tensor in hidden.items():
             value.const_value = tensor
+
+
+def replace(model: ir.Model, tensors: Mapping[str, torch.Tensor]) -> None:
+    """Give new values to the weights of a model into which none is folded."""
+    for name, tensor in tensors.items():
+        if name in model.graph.initializers:
+            model.graph.initializers[name].const_value = internals.TorchTensor(
+                as_real(tensor), name
+            )
 
 
 def inline_all_others(model: ir.Model, program: ExportedProgram) -> None:

@@ -1,7 +1,8 @@
 """Sorts a program's conditions into fixed axes, harmful conditions and harmless ones."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import onnx_ir as ir
@@ -60,7 +61,7 @@ class Assumptions:
             is_on_data = any(
                 str(item).startswith(("u", "zuf")) for item in condition.expression.free_symbols
             )
-            if is_on_data and condition.origin is Origin.OWN_MODEL:
+            if is_on_data and (condition.origin is Origin.OWN_MODEL or condition in squeezes):
                 found.harms.append(Harm(condition, None))
         return found
 
@@ -97,6 +98,33 @@ class Assumptions:
             if not any(space.breaks(harm.condition, sizes) for harm in harms)
         ]
 
+    def to_enforce(self) -> list[Condition]:
+        """Return the conditions on the inputs' sizes that need a guard."""
+        harmful = [harm.condition for harm in self.harms if harm.witness is not None]
+        return [*self._declared(), *harmful]
+
+    def _declared(self) -> Iterator[Condition]:
+        """Yield what the user or the file declares and no runtime checks: ranges, shared names."""
+        first: dict[str, Axis] = {}
+        claims = []
+        for axis in self.axes:
+            if axis.symbol is None or (axis.size.is_number and axis.index is not None):
+                continue
+            symbol, declared = axis.symbol, axis.declared
+            scale, offset = declared.scale, declared.offset
+            if axis.size.free_symbols <= axes.by_symbol(self.axes).keys():
+                claims.append(sympy.Eq(symbol, axis.size))
+            if declared.lowest:
+                claims.append(sympy.Ge(symbol, scale * declared.lowest + offset, evaluate=False))
+            if declared.highest < math.inf:
+                claims.append(sympy.Le(symbol, scale * int(declared.highest) + offset))
+            other = first.setdefault(declared.root, axis)
+            theirs = (other.symbol - other.declared.offset) * scale  # type: ignore[operator]
+            claims.append(sympy.Eq((symbol - offset) * other.declared.scale, theirs))
+        for claim in dict.fromkeys(claims):
+            if claim.free_symbols:
+                yield Condition(claim, Origin.OWN_MODEL, Location())
+
     def is_stuck(self, axis: Axis) -> bool:
         """Say whether an axis is fixed, or under a harmful condition."""
         return axis in self.fixed or any(
@@ -105,7 +133,7 @@ class Assumptions:
 
     def diagnostics(self, is_guarded: bool) -> list[Diagnostic]:
         """Return a warning for each fixed axis and each harmful condition."""
-        found = []
+        found, effect = [], "stops" if is_guarded else "can differ from eager"
         for axis, location in self.fixed.items():
             rule = rules.SIZE_ASSUMED if axis.declared.is_automatic else rules.SIZE_NOT_DYNAMIC
             headline = f"{axis.in_words} is not dynamic: capture assumed {axis} == {axis.size}"
@@ -116,10 +144,9 @@ class Assumptions:
             headline = f"the model holds only where {condition.spelled(self.axes)}"
             notes = [f"it depends on {' and '.join(axis.in_words for axis in concerned)}"]
             if witness is None:
-                notes = ["it depends on the inputs' values, and eager raises where it is false"]
+                notes = [f"it depends on the inputs' values; where it is false the file {effect}"]
             else:
                 sizes = " and ".join(f"{axis} == {witness[axis]}" for axis in concerned)
-                effect = "fails" if is_guarded else "can differ from eager"
                 notes.append(f"with {sizes}, for example, the file {effect}")
             location = condition.location
             found.append(

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import sympy
 import torch
 from torch.export import Dim, ExportedProgram
-from torch.export.graph_signature import InputKind
 
 from dispatch._torch import internals
 from dispatch._torch.internals import pytree
+from dispatch.capture import functional_form
 from dispatch.capture.source import Source
 from dispatch.matching.arguments import example_of
 
@@ -64,12 +64,9 @@ def of(source: Source, program: ExportedProgram) -> list[Axis]:
     """Return the axes that are symbolic in the program, or that `dynamic_shapes` names."""
     if not program.range_constraints and source.dynamic_shapes is None:
         return []
-    placeholders = program.graph.find_nodes(op="placeholder")
-    pairs = zip(placeholders, program.graph_signature.input_specs, strict=True)
-    inputs = [node for node, spec in pairs if spec.kind is InputKind.USER_INPUT]
     leaves, wishes = source.leaves(program), wishes_of(source, program)
     found = []
-    for leaf, node in enumerate(inputs):
+    for leaf, node in enumerate(functional_form.user_inputs(program)):
         fake, given = example_of(node), leaves[leaf] if leaf < len(leaves) else None
         sizes: Any = enumerate(fake.shape) if torch.is_tensor(fake) else [(None, fake)]
         for index, size in sizes:
@@ -222,28 +219,20 @@ def _declared(wish: Any, own_name: str) -> Declared:
 
 
 def _declared_by_program(program: ExportedProgram, size: sympy.Expr) -> Declared | None:
-    """A program that the user captured does not say which bounds were asked for.
+    """Take the range that the program records, as torch's own check of its inputs does.
 
-    Its conditions are looked for everywhere, and so its ranges do not count here.
+    A lower bound of 2 is what torch gives every automatic size, and it lets 0 and 1 through.
     """
     if len(size.free_symbols) != 1:
         return Declared(str(size), is_automatic=True) if size.is_number else None
     (root,) = size.free_symbols
     offset, first = (int(size.xreplace({root: sympy.Integer(number)})) for number in (0, 1))
-    return Declared(str(root), scale=first - offset, offset=offset, is_automatic=True)
-
-
-def within_the_programs_ranges(axes: Sequence[Axis], program: ExportedProgram) -> list[Axis]:
-    """Bound each axis as the program does."""
-    ranges = {str(symbol): bounds for symbol, bounds in program.range_constraints.items()}
-    bounded = []
-    for axis in axes:
-        if (bounds := ranges.get(axis.declared.root)) is not None:
-            lowest, highest = int(max(bounds.lower, 0)), _bound(bounds.upper)
-            declared = axis.declared._replace(lowest=lowest, highest=highest)
-            axis = dataclasses.replace(axis, declared=declared)
-        bounded.append(axis)
-    return bounded
+    lowest, highest = 0, math.inf
+    if (bounds := program.range_constraints.get(root)) is not None:
+        lowest, highest = int(max(bounds.lower, 0)), _bound(bounds.upper)
+    if lowest == 2 and not internals.has_named_sizes(program):
+        lowest = 0
+    return Declared(str(root), lowest, highest, first - offset, offset, is_automatic=True)
 
 
 def _bound(number: Any) -> float:

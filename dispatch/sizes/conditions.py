@@ -28,15 +28,18 @@ _MACHINERY = (
     __file__,
     torch.__file__,
     hooks.__file__,
+    os.path.join(_TORCH, "_export", "non_strict_utils.py"),
     *(
         os.path.join(_TORCH, "fx", "experimental", name)
         for name in ("sym_node.py", "symbolic_shapes.py", "recording.py")
     ),
 )
 # torch's own layers branch as a model does. So does strict capture's interpreter.
-_TORCHS_LAYERS = tuple(
-    os.path.join(_TORCH, *path)
-    for path in (("nn", ""), ("functional.py",), ("_dynamo", "variables"))
+_STRICT_CAPTURE = os.path.join(_TORCH, "_dynamo", "variables")
+_TORCHS_LAYERS = (
+    os.path.join(_TORCH, "nn", ""),
+    os.path.join(_TORCH, "functional.py"),
+    _STRICT_CAPTURE,
 )
 
 
@@ -113,7 +116,11 @@ def _users_line(frame: FrameType | None) -> Location:
 
 
 def _origin_of(frame: FrameType) -> Origin:
-    return _origin_of_file(frame.f_code.co_filename)
+    origin = _origin_of_file(frame.f_code.co_filename)
+    if origin is Origin.INSTALLED_MODEL and frame.f_code.co_filename.startswith(_STRICT_CAPTURE):
+        # It interprets the arms of `cond`, and a trial may never take the arm that asked.
+        return Origin.OWN_MODEL
+    return origin
 
 
 @functools.cache
@@ -159,16 +166,22 @@ def _from_place(expression: Any, place: Any) -> Condition:
 
 def of_squeezes(program: ExportedProgram) -> list[Condition]:
     """`squeeze` keeps a dynamic axis without asking, although eager drops one of size 1."""
-    aten = torch.ops.aten
     found = []
-    for node in program.graph.nodes:
+    for node, axis in squeezed_axes(program.graph):
+        claim = sympy.Ne(
+            internals.expression_of(example_of(node.all_input_nodes[0]).shape[axis]), 1
+        )
+        found.append(Condition(claim, Origin.OPERATOR, LazyLocation.of(node).location()))
+    return [condition for condition in found if condition.expression.free_symbols]
+
+
+def squeezed_axes(graph: torch.fx.Graph) -> Iterator[tuple[torch.fx.Node, int]]:
+    """Yield each `squeeze` with each dynamic axis that it is asked to drop."""
+    aten = torch.ops.aten
+    for node in graph.nodes:
         if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_copy):
             shape = example_of(node.args[0]).shape
             chosen: Any = node.args[1] if len(node.args) > 1 else range(len(shape))
-            for index in ([chosen] if isinstance(chosen, int) else chosen) if shape else ():
-                if isinstance(shape[index], torch.SymInt):
-                    claim = sympy.Ne(internals.expression_of(shape[index]), 1)
-                    found.append(
-                        Condition(claim, Origin.OPERATOR, LazyLocation.of(node).location())
-                    )
-    return [condition for condition in found if condition.expression.free_symbols]
+            for axis in ([chosen] if isinstance(chosen, int) else chosen) if shape else ():
+                if internals.expression_of(shape[axis]).free_symbols:
+                    yield node, axis % len(shape)

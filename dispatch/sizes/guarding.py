@@ -1,29 +1,26 @@
-"""`guard_sizes=True`: puts the conditions into the graph, so that a run outside them fails."""
+"""Guards: nodes that stop a run, with the condition as their name, where that is false."""
 
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
-import sympy
+from onnx_ir.passes import common
 
 from dispatch.diagnostics import rules
-from dispatch.diagnostics.record import Diagnostic, Location
+from dispatch.diagnostics.record import Diagnostic
 from dispatch.graph.reading import KEEP
 from dispatch.graph.typed_nodes import traced_twin
 from dispatch.graph.values import op
 from dispatch.legalising.legaliser import Legaliser
-from dispatch.matching.arguments import example_of
 from dispatch.options import Options
 from dispatch.sizes import axes
 from dispatch.sizes.assumptions import Assumptions
-from dispatch.sizes.conditions import Condition, Origin
 
-# The key in a model's `meta` for the conditions that it enforces.
-ENFORCED = "dispatch.enforced"
-
+# What a dynamic size counts as, where the smallest tensor is chosen.
+_TYPICAL_SIZE = 64
 _INT64, _DOUBLE = ir.DataType.INT64, ir.DataType.DOUBLE
 
 
@@ -63,114 +60,103 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
 }
 
 
-def guard(model: ir.Model, assumptions: Assumptions, options: Options) -> list[Diagnostic]:
-    """Make every output wait for the conditions. Return an error for any that ONNX cannot state."""
-    graph, legaliser, found = model.graph, options.legaliser(), []
-    enforced = [*_declared(assumptions), *(harm.condition for harm in assumptions.harms)]
-    model.meta[ENFORCED] = enforced
-    if not enforced:
+def check(holds: Any, text: str, legaliser: Legaliser) -> Any:
+    """Emit a guard on a true or false value. It gives the vector [1] where the run may go on."""
+    is_broken = op.Cast(op.Not(holds), to=_INT64)
+    # No runtime can make two elements of one. Its error then gives the node's name.
+    passed = op.Reshape(legaliser.constant([1], _INT64), op.Reshape(op.Add(is_broken, 1), [1]))
+    passed.producer().name = "requires " + re.sub(r"\s+", " ", text)
+    return passed
+
+
+def guard_sizes(model: ir.Model, assumptions: Assumptions, options: Options) -> list[Diagnostic]:
+    """Guard the conditions on the inputs' sizes. Return an error for any that ONNX cannot state."""
+    graph, legaliser, found, checks = model.graph, options.legaliser(), [], []
+    conditions = assumptions.to_enforce()
+    if not conditions:
         return []
     with legaliser.recording():
-        writer, one = _Writer(graph, assumptions, legaliser), legaliser.constant([1], _INT64)
-        checks = []
-        for condition in enforced:
+        writer = _Writer(graph, assumptions, legaliser)
+        for condition in conditions:
             text = condition.spelled(assumptions.axes)
             try:
-                is_broken = op.Cast(op.Not(writer.value(condition.expression)), to=_INT64)
+                checks.append(check(writer.value(condition.expression), text, legaliser))
             except KeyError:
-                headline = f"guard_sizes cannot put {text} into the graph"
-                help = "export without guard_sizes, and check this before each run"
+                headline = f"no guard can check in ONNX that {text}"
+                help = "export with guard_sizes=False, and check this before each run"
                 rule, location = rules.ASSEMBLY_FAILED, condition.location
                 found.append(Diagnostic(rule, headline, location=location, help=help))
-                continue
-            # No runtime can make two elements of one. Its error then gives the node's name.
-            checks.append(op.Reshape(one, op.Reshape(op.Add(is_broken, 1), [1])))
-            checks[-1].producer().name = "requires " + re.sub(r"\s+", " ", text)
-        passed = functools.reduce(op.Min, checks, one)
-        guarded = [_after(passed, value) for value in map(writer.twin, graph.outputs)]
-    nodes = legaliser.prune(0, guarded)
+    # Behind an input, the guards run before the nodes that would fail with a less clear error.
+    read = [value for value in graph.inputs if value.uses() and not value.is_initializer()]
+    if checks:
+        delay(graph, read or list(graph.outputs), checks, legaliser)
     writer.connect()
-    for node in nodes:
-        node.meta[KEEP] = True
-    graph.extend(nodes)
-    for position, (old, new) in enumerate(zip(list(graph.outputs), guarded, strict=True)):
-        new.type, new.shape = old.type, old.shape
-        new.meta.update(old.meta)
-        if old.producer() is not None:
-            old.name, new.name = f"{old.name}_unguarded", old.name
-        graph.outputs[position] = new
+    common.NameFixPass()(model)
     return found
 
 
-def _after(one: Any, value: Any) -> Any:
-    """Copy a value in a way that needs the vector [1]. A runtime would merge a Reshape away."""
-    copy = op.Expand(value, one)
-    return op.Squeeze(copy, [0]) if value.rank == 0 else copy
+def delay(
+    graph: ir.Graph, values: Sequence[ir.Value], checks: Sequence[Any], legaliser: Legaliser
+) -> None:
+    """Make the smallest of some inputs or outputs wait for guards, which then cannot be dropped.
+
+    That costs one copy of it. Nodes that the legaliser has recorded so far join the graph.
+    """
+    old = min(values, key=_elements)
+    twin = without_sizes(old)
+    with legaliser.recording():
+        # A runtime would merge a Reshape into its neighbour.
+        new = op.Expand(twin, functools.reduce(op.Min, checks))
+        new = op.Squeeze(new, [0]) if old.shape is not None and not len(old.shape) else new
+    nodes = legaliser.prune(0, [new])
+    for node in nodes:
+        node.meta[KEEP] = True
+    new.type, new.shape = old.type, old.shape
+    if old.is_graph_output():
+        new.meta.update(old.meta)
+        if old.producer() is not None:
+            old.name, new.name = f"{old.name}_unguarded", old.name
+        graph.outputs[graph.outputs.index(old)] = new
+        graph.extend(nodes)
+    else:
+        old.replace_all_uses_with(new)
+        graph.insert_before(graph[0], nodes)
+    twin.replace_all_uses_with(old)
 
 
-def _declared(assumptions: Assumptions) -> Iterator[Condition]:
-    """Yield what the user or the file declares, and no runtime checks: ranges and shared names."""
-    first: dict[str, axes.Axis] = {}
-    for axis in assumptions.axes:
-        if axis.symbol is None or (axis.size.is_number and axis.index is not None):
-            continue
-        symbol, declared = axis.symbol, axis.declared
-        scale, offset = declared.scale, declared.offset
-        claims = []
-        if axis.size.free_symbols <= axes.by_symbol(assumptions.axes).keys():
-            claims.append(sympy.Eq(symbol, axis.size))
-        if declared.lowest:
-            claims.append(sympy.Ge(symbol, scale * declared.lowest + offset, evaluate=False))
-        if declared.highest < math.inf:
-            claims.append(sympy.Le(symbol, scale * int(declared.highest) + offset))
-        other = first.setdefault(declared.root, axis)
-        theirs = (other.symbol - other.declared.offset) * scale  # type: ignore[operator]
-        claims.append(sympy.Eq((symbol - offset) * other.declared.scale, theirs))
-        for claim in dict.fromkeys(claims):
-            if claim.free_symbols:
-                yield Condition(claim, Origin.OWN_MODEL, Location())
+def _elements(value: ir.Value) -> float:
+    if value.shape is None:
+        return math.inf
+    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in value.shape)
+
+
+def without_sizes(value: ir.Value) -> ir.Value:
+    """Stand in for a value while nodes are written, so that none relies on a declared size."""
+    twin = traced_twin(value)
+    twin.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
+    return twin
 
 
 class _Writer:
-    """Computes expressions in sizes with ONNX nodes."""
+    """Computes expressions in the inputs' sizes with ONNX nodes."""
 
     def __init__(self, graph: ir.Graph, assumptions: Assumptions, legaliser: Legaliser) -> None:
-        self._legaliser = legaliser
-        self._twins: dict[ir.Value, ir.Value] = {}
+        self._legaliser, self._axes = legaliser, axes.by_symbol(assumptions.axes)
         inputs = {value.meta["node"].name: value for value in graph.inputs if "node" in value.meta}
-        self._places: dict[Any, tuple[ir.Value, int | None]] = {}
-        # Sizes and numbers that depend on the data are results of nodes.
-        made = [(value, node.meta.get("node")) for node in graph for value in node.outputs]
-        for value, origin in made:
-            example: Any = example_of(origin) if origin and origin.name == value.name else None
-            sizes: Any = (
-                enumerate(example.shape) if hasattr(example, "shape") else [(None, example)]
-            )
-            for index, size in sizes:
-                if hasattr(size, "node"):
-                    self._places.setdefault(size.node.expr, (value, index))
-        for symbol, axis in axes.by_symbol(assumptions.axes).items():
-            self._places[symbol] = inputs[axis.name], axis.index
-
-    def twin(self, value: ir.Value) -> ir.Value:
-        """Stand in for a value of the model until `connect`. It claims to know no size."""
-        if value not in self._twins:
-            self._twins[value] = traced_twin(value)
-            self._twins[value].shape = (
-                None if value.shape is None else ir.Shape([None] * len(value.shape))
-            )
-        return self._twins[value]
+        self._twins = {name: (value, without_sizes(value)) for name, value in inputs.items()}
+        self.value = functools.cache(self._value)
 
     def connect(self) -> None:
-        for value, twin in self._twins.items():
+        """Let the new nodes read the model's own inputs."""
+        for value, twin in self._twins.values():
             twin.replace_all_uses_with(value)
 
-    def value(self, expression: Any) -> Any:
+    def _value(self, expression: Any) -> Any:
         """Raises a KeyError for what it cannot compute."""
         if expression.is_Symbol:
-            source, index = self._places[expression]
-            twin = self.twin(source)
-            return twin if index is None else op.Gather(op.Shape(twin), index)
+            axis = self._axes[expression]
+            _, twin = self._twins[axis.name]
+            return twin if axis.index is None else op.Gather(op.Shape(twin), axis.index)
         if expression.is_Integer:
             return self._legaliser.constant(int(expression), _INT64)
         if expression.is_Number:

@@ -14,7 +14,7 @@ from dispatch.capture import functional_form
 from dispatch.capture.source import Source
 from dispatch.diagnostics.report import DispatchError
 from dispatch.matching.registry import Snapshot
-from dispatch.sizes import axes, conditions
+from dispatch.sizes import axes, conditions, data_conditions
 from dispatch.sizes.assumptions import Assumptions
 from dispatch.sizes.axes import Axis
 
@@ -106,6 +106,7 @@ def _capture(source: Source, traced: Source, snapshot: Snapshot) -> Captured:
             known += conditions.left_in(written, axes.of(source, written))
         with recurrent_shapes.from_formulas():
             functional = functional_form.decompose(written, snapshot)
+    data_conditions.drop_redundant(functional, not isinstance(source.model, ExportedProgram))
     return Captured(written, functional, Assumptions.of(source, functional, known))
 
 

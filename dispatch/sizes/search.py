@@ -13,7 +13,6 @@ Sizes = dict[Axis, int]
 
 _SMALL = range(2, 18)
 _MOST_WITNESSES = 2
-_AROUND = (1, 2, 7, 64, 131)
 
 
 class Space:
@@ -103,17 +102,10 @@ class Space:
                 found.append(sizes)
         return found[1:]
 
-    def around(self, sizes: Sizes) -> list[Sizes]:
-        """Keep the sizes that are not the example's, and make the others small and large."""
-        moved = {axis.declared.root for axis, size in sizes.items() if size != axis.example}
-        others = [axis for axis in self.axes if axis.declared.root not in moved]
-        kept = {axis: size for axis, size in sizes.items() if axis.declared.root in moved}
-        found = []
-        for number in _AROUND if others else ():
-            roots = {axis.declared.root: number for axis in others if not axis.size.is_number}
-            if (changed := self._with_roots(roots, [*kept])) is not None:
-                found.append(changed | kept)
-        return found
+    def empty(self) -> list[Sizes]:
+        """Return the example's sizes with one root after another at 0, where that is allowed."""
+        found = (self._with_roots({name: 0}, ()) for name in self._roots)
+        return [sizes for sizes in found if sizes is not None and sizes != self.example]
 
     def _breaks_any(self, conditions: Iterable[Condition], sizes: Sizes) -> bool:
         return any(self.breaks(condition, sizes) for condition in conditions)

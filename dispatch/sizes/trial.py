@@ -18,6 +18,7 @@ from dispatch._torch.internals import FakeTensorMode, ShapeEnv, pytree
 from dispatch.capture import comparison, eager
 from dispatch.capture.source import Source
 from dispatch.matching.arguments import example_of
+from dispatch.processes import time_limits
 from dispatch.sizes import axes
 from dispatch.sizes.conditions import Condition, Origin
 from dispatch.sizes.search import Sizes, Space
@@ -42,17 +43,15 @@ class Trial:
         self._source, self._program, self._space = source, program, space
         self._has_values = not eager.is_on_meta_device(source, program)
         self._has_examples = bool(source.args or source.kwargs)
+        # A loop may never end at a made-up size. A model's time goes roughly with its weights.
+        weights = sum(tensor.numel() for tensor in program.state_dict.values())
+        self._seconds = time_limits.for_trial(weights / 1e7)
         self._graph_runs: dict[object, _GraphRun] = {}
         self._eager_runs: dict[object, list[Any] | None] = {}
 
     def harm(self, condition: Condition, witnesses: Sequence[Sizes]) -> Sizes | None:
         """Return a witness at which the program may differ from eager, if there is one."""
-        found = next((sizes for sizes in witnesses if self._is_harmed(condition, sizes)), None)
-        if found is None and condition.origin is Origin.OWN_MODEL and self._has_examples:
-            # The branch that capture did not take may go on to ask about other sizes.
-            further = (other for sizes in witnesses[:1] for other in self._space.around(sizes))
-            found = next(filter(self._differs, further), None)
-        return found
+        return next((sizes for sizes in witnesses if self._is_harmed(condition, sizes)), None)
 
     def _differs(self, sizes: Sizes) -> bool:
         """Say whether eager and the program both answer, and not alike."""
@@ -97,8 +96,10 @@ class Trial:
             # Eager refuses these sizes. If the user asked for that, the file should refuse too.
             is_asked = condition.origin is Origin.OWN_MODEL and not self._is_declared(sizes)
             return is_asked and graph.results is not None
-        # One run speaks for size 1, but not for a model's branch over a whole range of sizes.
-        if graph.results is None or is_odd or not (is_edge or is_operators):
+        # Libraries take short cuts at sizes 0 and 1, and a run speaks for those. It does not for a
+        # branch over a whole range of sizes, nor for the user's own, which may turn on the values.
+        is_short_cut = is_edge and condition.origin is Origin.INSTALLED_MODEL
+        if graph.results is None or is_odd or not (is_short_cut or is_operators):
             return True
         # An operator that asked may have been decomposed since, for the example's answer.
         return self._differs(sizes)
@@ -107,8 +108,7 @@ class Trial:
         key = tuple(sizes.values())
         if key not in self._eager_runs:
             self._eager_runs[key] = None
-            with torch.random.fork_rng(devices=[]), contextlib.suppress(Exception):
-                torch.default_generator.manual_seed(0)
+            with contextlib.suppress(Exception), time_limits.limited_to(self._seconds):
                 self._eager_runs[key] = eager.run(self._resized(sizes), self._program).results
         return self._eager_runs[key]
 
@@ -128,11 +128,13 @@ class Trial:
     def _run_graph(self, sizes: Sizes) -> _GraphRun:
         key = tuple(sizes.values())
         if key not in self._graph_runs:
-            interpreter = _Comparing(self._program, self._space, sizes)
+            interpreter = _Comparing(self._program.graph_module, self._space, sizes)
             results = None
-            with eager.undisturbed(), contextlib.suppress(Exception):
-                torch.default_generator.manual_seed(0)
-                if self._can_run(sizes):
+            # Some kernels trust the checks of their layer, and corrupt memory on unfit sizes.
+            is_real = self._can_run(sizes) and self._run_eagerly(sizes) is not None
+            limit = time_limits.limited_to(self._seconds)
+            with eager.undisturbed(), contextlib.suppress(Exception), limit:
+                if is_real:
                     inputs = eager.graph_inputs(self._resized(sizes), self._program)
                     outputs = interpreter.run(*inputs)
                 else:
@@ -147,8 +149,8 @@ class Trial:
 class _Comparing(torch.fx.Interpreter):
     """Runs a graph, and holds each result's shape against the one that its translation assumes."""
 
-    def __init__(self, program: ExportedProgram, space: Space, sizes: Sizes) -> None:
-        super().__init__(program.graph_module)
+    def __init__(self, module: Any, space: Space, sizes: Sizes) -> None:
+        super().__init__(module)
         self.extra_traceback = False
         self.odd_node: Node | None = None
         self._space, self._sizes = space, sizes
@@ -167,6 +169,8 @@ class _Comparing(torch.fx.Interpreter):
         result, example = super().run_node(n), example_of(n)
         if n.op != "call_function":
             return result
+        if n.target is torch.ops.higher_order.cond:
+            self._try_both_arms(n)
         actual, assumed = pytree.tree_leaves(result), pytree.tree_leaves(example)
         if self.odd_node is None and example is not None:
             if len(actual) != len(assumed) or not all(map(self._fits, actual, assumed)):
@@ -175,6 +179,15 @@ class _Comparing(torch.fx.Interpreter):
             # Eager would not have asked for the missing pieces, so their absence is no refusal.
             return [*result, *[result[-1]] * (len(example) - len(result))]
         return result
+
+    def _try_both_arms(self, node: Node) -> None:
+        """Other values would take the other arm, at the same sizes."""
+        (_, *arms, operands), _ = self.fetch_args_kwargs_from_env(node)
+        for arm in arms:
+            inner = _Comparing(arm, self._space, self._sizes)
+            with contextlib.suppress(Exception):
+                inner.run(*operands)
+                self.odd_node = self.odd_node or inner.odd_node
 
     def _fits(self, actual: Any, assumed: Any) -> bool:
         if not (torch.is_tensor(actual) and torch.is_tensor(assumed)):

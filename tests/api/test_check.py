@@ -43,7 +43,7 @@ def test_an_unused_overload_is_reported(registry):
 def test_a_model_on_the_meta_device(tmp_path):
     with torch.device("meta"):
         model, x = torch.nn.Linear(2**20, 2**20, dtype=torch.bfloat16), torch.ones(2, 2**20)
-    assert codes(dispatch.check(model, (x.bfloat16(),), target="onnxruntime")) == ["AD202"]
+    assert codes(dispatch.check(model, (x.bfloat16(),), target="onnxruntime")) == ["AD202", "AD504"]
     with pytest.raises(ValueError, match="meta device"):
         dispatch.export(model, (x.bfloat16(),), tmp_path / "model.onnx")
 

@@ -48,7 +48,10 @@ def shapes(values):
 
 def test_each_parameter_of_torchs_is_ours_with_its_place_and_default():
     theirs, ours = (inspect.signature(f).parameters for f in (torch.onnx.export, dispatch.export))
-    for name, parameter in theirs.items():
+    # These two have safer defaults.
+    assert (ours["verify"].default, ours["external_data"].default) == (True, None)
+    for name in theirs.keys() - {"verify", "external_data"}:
+        parameter = theirs[name]
         assert (ours[name].kind, ours[name].default) == (parameter.kind, parameter.default), name
     assert list(ours)[:3] == list(theirs)[:3]
 
@@ -233,8 +236,6 @@ def test_a_model_on_the_meta_device_takes_its_weights_later(tmp_path):
 
 def test_weights_are_replaced_or_refused_and_never_half_applied():
     other, x = trained(), tensor(torch.float32, 2, 3, 4)
-    with pytest.raises(ValueError, match="do_constant_folding=False"):
-        dispatch.export(network(), x).apply_weights(other.state_dict())
     program = dispatch.export(network(), x, do_constant_folding=False)
     program(x)
     with pytest.raises(ValueError, match="cannot become"):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import dispatch
-from dispatch.capture import comparison
+from tests import comparison
 from tests.helpers import codes, load
 
 transformers = pytest.importorskip("transformers")

@@ -161,14 +161,16 @@ def test_a_closed_pipe_leaves_the_exit_status(run, words, status):
 
 
 def test_a_finished_file(run):
-    dispatch.export(torch.nn.Conv1d(1, 1, 1).double(), torch.ones(1, 2).double(), "m.onnx")
-    assert run("check", "m.onnx")[0] == 0
+    dispatch.export(
+        torch.nn.Conv1d(1, 1, 1).double(), torch.ones(1, 2).double(), "m.onnx", target="onnx"
+    )
+    assert run("check", "m.onnx", "--target", "onnx")[0] == 0
     status, out, _ = run("check", "m.onnx", "--target", "onnxruntime")
     assert status == 1 and "cannot run Conv" in out
     assert not dispatch.check(pathlib.Path("m.onnx"), target="onnxruntime").ok
     write({"damaged.onnx": "not a model"})
     for words, message in [
-        (["check", "m.onnx", "--verify"], "`verify` does not apply"),
+        (["check", "m.onnx", "--verify-nodes"], "`verify` does not apply"),
         (["check", "damaged.onnx"], "not a valid ONNX file"),
         (["export", "m.onnx", "-o", "n.onnx"], "exported already"),
     ]:

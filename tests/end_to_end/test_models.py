@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from benchmarks import models
-from dispatch.capture import comparison
+from tests import comparison
 from tests.helpers import codes, difference, export_right, op_types, refusal
 
 pytestmark = pytest.mark.parametrize("name", models.NAMES)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import dispatch
 from dispatch import dtypes
-from dispatch.capture import comparison
+from tests import comparison
 from tests.helpers import (
     codes,
     difference,

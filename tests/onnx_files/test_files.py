@@ -1,6 +1,7 @@
 """What an export does to the files that are there already, and what a signal may leave."""
 
 import hashlib
+import io
 import itertools
 import os
 import pathlib
@@ -45,9 +46,9 @@ def test_a_replaced_file_keeps_its_mode(tmp_path):
     program = dispatch.export(layer(400), X, path)
     program.report.save(report)
     assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
-    saving.weights_of(path).chmod(0o640)
+    path.chmod(0o640)
     program.save(path, external_data=True)
-    assert stat.S_IMODE(saving.weights_of(path).stat().st_mode) == 0o640
+    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.glob("model*")} == {0o640}
 
 
 @posix
@@ -68,32 +69,53 @@ def test_the_target_file_is_not_overwritten(tmp_path):
         dispatch.export(torch.relu, X, target, target=target)
 
 
-@pytest.mark.parametrize("linked_bytes", [0, 2**28])
-@pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
-def test_the_pair_belongs_together_after_every_rename(tmp_path, monkeypatch, error, linked_bytes):
-    """A copy of the folder, made between two renames, is what SIGKILL would leave."""
-    monkeypatch.setattr(saving, "_LINKED_BYTES", linked_bytes)
-    models = layer(400), layer(500)
+@pytest.mark.parametrize("failing", [0, 1])
+def test_the_path_holds_a_whole_model_after_every_rename(tmp_path, monkeypatch, failing):
+    models, path, replace = (layer(400), layer(500)), tmp_path / "model.onnx", pathlib.Path.replace
     old, new = (dispatch.export(model, X) for model in models)
-    path, replace = tmp_path / "work/model.onnx", pathlib.Path.replace
-    path.parent.mkdir()
-    copies = []
+    old.save(path, external_data=True)
+    renames = itertools.count()
 
-    def watched(source, destination):
+    def interrupted(source, destination):
         replace(source, destination)
-        copies.append(shutil.copytree(path.parent, tmp_path / str(len(copies))))
-        if next(renames) == failing:
-            raise error
+        if destination.parent == tmp_path and next(renames) == failing:
+            raise KeyboardInterrupt
 
-    for failing in range(3):  # noqa: B007
-        old.save(path, external_data=True)
-        renames = itertools.count()
-        with monkeypatch.context() as patch, pytest.raises(error):
-            patch.setattr(pathlib.Path, "replace", watched)
-            new.save(path, external_data=True)
-        assert names(path.parent) == ["model.onnx", "model.onnx.data"]
-    for folder in [*copies, path.parent]:
-        torch.testing.assert_close(answer(folder / path.name), models[1](X))
+    monkeypatch.setattr(pathlib.Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        new.save(path, external_data=True)
+    torch.testing.assert_close(answer(path), models[failing](X))
+
+
+def test_a_model_is_one_file_as_long_as_protobuf_can_hold_it(tmp_path, monkeypatch):
+    model, buffer = layer(400), io.BytesIO()
+    program = dispatch.export(model, X, tmp_path / "model.onnx")
+    program.save(buffer, external_data=True)
+    assert names(tmp_path) == ["model.onnx"]
+    assert buffer.getvalue() == (tmp_path / "model.onnx").read_bytes()
+    onnx.checker.check_model(buffer.getvalue(), full_check=True)
+    monkeypatch.setattr(saving, "LARGEST_FILE", 4000)
+    with pytest.raises(ValueError, match="save it to a path"):
+        program.save(empty := io.BytesIO())
+    assert not empty.getvalue()
+
+
+def test_a_large_model_that_is_renamed_or_copied_keeps_its_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "LARGEST_FILE", 4000)
+    models, path = [layer(400) for _ in range(3)], tmp_path / "model.onnx"
+    for model, keep in zip(models, [os.rename, shutil.copy, shutil.copy], strict=True):
+        dispatch.export(model, X, path)
+        keep(path, tmp_path / f"{models.index(model)}.onnx")
+    assert len(list(tmp_path.glob("model.onnx.*.data"))) == 3
+    for number, model in enumerate(models):
+        torch.testing.assert_close(answer(tmp_path / f"{number}.onnx"), model(X))
+
+
+def test_no_file_holds_paths_or_source(tmp_path):
+    dispatch.export(Varied().eval(), (torch.rand(2, 9, 8),), tmp_path / "model.onnx")
+    content = (tmp_path / "model.onnx").read_bytes()
+    for text in (str(ROOT), sys.prefix, ".py", "torch.cond(", "Traceback", 'File "'):
+        assert text.encode() not in content
 
 
 @posix
@@ -133,14 +155,14 @@ class Varied(torch.nn.Module):
 def digest(folder):
     torch.manual_seed(0)
     path, sizes = pathlib.Path(folder, "model.onnx"), ({0: "batch", 1: "time"},)
-    options = {"dynamic_shapes": sizes, "target": "onnxruntime"}
+    options = {"dynamic_shapes": sizes, "verify": False}
     dispatch.export(Varied().eval(), (torch.ones(2, 3, 8),), path, **options)
-    return hashlib.sha256(path.read_bytes() + saving.weights_of(path).read_bytes()).hexdigest()
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def test_another_process_writes_the_same_bytes(tmp_path):
     (other := tmp_path / "other").mkdir()
-    script = f"from tests.test_files import digest; print(digest({str(other)!r}))"
+    script = f"from tests.onnx_files.test_files import digest; print(digest({str(other)!r}))"
     environment = os.environ | {"PYTHONHASHSEED": "1"}
     theirs = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=environment)
     dispatch.export(lambda x: (torch.linalg.inv(x), x.nonzero(), torch.rand_like(x)), torch.eye(2))

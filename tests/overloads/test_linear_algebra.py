@@ -10,7 +10,7 @@ from torch import linalg
 import dispatch
 from conformance import factorisations
 from conformance.factorisations import distance
-from dispatch.capture import comparison
+from tests import comparison
 from tests.helpers import export_right, load
 
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)

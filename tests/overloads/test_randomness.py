@@ -13,8 +13,8 @@ import torch.nn.functional as F
 
 import dispatch
 from conformance import distributions
-from dispatch.capture import comparison
 from dispatch.targets import runtime
+from tests import comparison
 from tests.helpers import load, refusal
 from tests.overloads.cases.randomness import DRAWS
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import dispatch
 from benchmarks import generation, models
-from dispatch.capture import comparison
+from tests import comparison
 from tests.helpers import difference, export_right, load, op_types
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(axis name|past_key_values).*")

@@ -1,4 +1,6 @@
-"""What capture assumes about dynamic sizes is announced, enforced on request, and verified."""
+"""What capture assumes about dynamic sizes is announced, guarded and verified."""
+
+import contextlib
 
 import onnxscript
 import pytest
@@ -127,10 +129,6 @@ def test_a_check_on_the_data_is_announced_and_can_be_enforced():
         load(program)(torch.ones(3))
 
 
-def same_either_way(x):
-    return x.clone() if x.shape[0] == 1 else x * 1
-
-
 @pytest.mark.parametrize(
     "model",
     [
@@ -138,7 +136,6 @@ def same_either_way(x):
         lambda x: x[:3].sum() + x[1:].T.contiguous().reshape(-1).sum(),
         lambda x: x + torch.arange(9.0)[: x.shape[0], None],
         lambda x: torch.nn.functional.avg_pool1d(x.T, 3),
-        same_either_way,
     ],
 )
 def test_a_condition_that_changes_no_answer_is_not_announced(model):
@@ -174,7 +171,13 @@ def test_the_conditions_of_a_program_that_the_user_captured(function, is_saved, 
     if is_saved:
         torch.export.save(program, tmp_path / "model.pt2")
         program = torch.export.load(tmp_path / "model.pt2")
-    assert codes(dispatch.check(program)) == ([] if function is torch.relu else ["AD407"])
+    run = load(dispatch.export(program))
+    for size in (1, 3, 7, 8):
+        x = torch.rand(size)
+        try:
+            assert torch.equal(run(x)[0], function(x))
+        except Exception as error:
+            assert "requires" in str(error) and function is not torch.relu and size < 8
 
 
 def test_verification_runs_other_sizes():
@@ -185,8 +188,6 @@ def test_verification_runs_other_sizes():
     dispatch.export(torch.relu, (torch.rand(6),), **table)
     error = refusal(lambda x: x.relu(), torch.rand(6), dynamic_shapes=AUTO, **table)
     assert {"AD501", "AD502"} <= {*codes(error)} and "x.shape[0] == 1" in str(error)
-    assert "AD501" in codes(refusal(parity, torch.rand(6), dynamic_shapes=AUTO, verify=True))
-    export_right(parity, torch.rand(6), dynamic_shapes=AUTO, verify=True, guard_sizes=True)
 
 
 def test_verification_takes_the_users_inputs():
@@ -204,7 +205,8 @@ def test_a_first_element_is_assumed_only_where_a_call_relies_on_it(function, is_
     program = dispatch.export(function, (torch.ones(4, 2),), dynamic_shapes=AUTO)
     headlines = [item.headline for item in program.report.diagnostics]
     assert headlines == ["the model holds only where x.shape[0] != 0"] * is_announced
-    assert load(program)(torch.ones(0, 2))[0].shape == (int(is_announced), 2)
+    with pytest.raises(Exception, match="requires") if is_announced else contextlib.nullcontext():
+        assert load(program)(torch.ones(0, 2))[0].shape == (0, 2)
 
 
 @pytest.mark.parametrize(

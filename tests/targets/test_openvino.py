@@ -9,9 +9,9 @@ import torch
 from torch.nn import functional
 
 import dispatch
-from dispatch.capture import comparison
 from dispatch.targets import runtime, selection
 from dispatch.targets.openvino import inference
+from tests import comparison
 from tests.helpers import codes, refusal, tensor
 
 EDGES = torch.tensor([0.5, 0.1, -7.3, 1e30, 0, math.inf, math.nan, 3])

@@ -1,4 +1,4 @@
-"""What `forward` changes is announced, or becomes an input and an output."""
+"""What `forward` changes becomes an input and an output, or the export is refused."""
 
 import pytest
 import torch
@@ -28,8 +28,8 @@ def names(values):
 
 
 def test_each_change_is_named():
-    report = dispatch.check(Counter(), (torch.rand(3), torch.rand(3)))
-    assert codes(report) == ["AD408"] * 3
+    report = dispatch.check(Counter(), (torch.rand(3), torch.rand(3)), expose_state=False)
+    assert report.ok and codes(report) == ["AD408"] * 3
     for name in ("buffer total", "buffer last", "input scratch"):
         assert name in str(report)
 
@@ -37,11 +37,11 @@ def test_each_change_is_named():
 @pytest.mark.parametrize("guard_sizes", [False, True])
 def test_exposed_state_follows_eager_over_several_runs(guard_sizes):
     model = Counter()
-    options = {"expose_state": True, "verify": True, "guard_sizes": guard_sizes}
+    options = {"guard_sizes": guard_sizes}
     program = dispatch.export(
         model, (torch.rand(3), torch.rand(3)), input_names=["a", "b"], **options
     )
-    assert codes(program) == [] and not model.total.any()
+    assert codes(program) == ["AD410"] * 3 and not model.total.any()
     graph, run = program.model.graph, load(program)
     assert names(graph.inputs) == ["a", "b", "total", "last"]
     assert names(graph.outputs)[1:] == ["total_updated", "last_updated", "b_updated"]
@@ -72,8 +72,8 @@ def test_a_plain_attribute_that_is_read_and_replaced():
             self.hidden = self.hidden + x
             return self.hidden * 1
 
-    (warning,) = dispatch.check(Model(), (torch.ones(2),)).diagnostics
-    assert warning.code == "AD408" and "hidden" in warning.headline
+    (error,) = dispatch.check(Model(), (torch.ones(2),)).diagnostics
+    assert (error.code, error.level) == ("AD408", "error") and "hidden" in error.headline
 
 
 LAYERS = {
@@ -89,7 +89,8 @@ LAYERS = {
 def test_training_mode_is_a_warning(name):
     layer, args = LAYERS[name](), (torch.rand(2, 4, 4),)
     found = codes(dispatch.check(layer, args))
-    assert "AD409" in found and ("AD408" in found) == (name in ("batch", "instance"))
+    # Running statistics do not bear on the answers of training mode.
+    assert "AD409" in found and not {"AD408", "AD410"} & {*found}
     assert codes(dispatch.check(layer.eval(), args)) == []
 
 
@@ -146,6 +147,16 @@ def through_count(self, x):
     return x * self.count
 
 
+def after_warming_up(self, x):
+    self.count += 1
+    return x + (self.count > 500)
+
+
+def only_counting(self, x):
+    self.count += 1
+    return x + 1
+
+
 def only_for_show(self, x):
     self.nothing = x.softmax(0)
     return x + 1
@@ -160,12 +171,71 @@ def only_for_show(self, x):
         (through_nothing, "nothing"),
         (through_late_buffer, "late"),
         (through_count, "count"),
+        (after_warming_up, "count"),
+        (only_counting, None),
         (only_for_show, None),
     ],
 )
-def test_state_in_any_attribute_is_announced_and_the_model_is_left_as_it_was(step, name):
+def test_state_in_any_attribute_is_refused_and_the_model_is_left_as_it_was(step, name):
     model = Remembering(step).eval()
-    report = dispatch.export(model, (torch.zeros(2),), verify=True, expose_state=True).report
+    report = dispatch.check(model, (torch.zeros(2),))
+    assert report.ok == (name is None)
     assert codes(report) == ["AD408"] * bool(name) and (name or "no findings") in str(report)
     assert (model.nothing, model.late, model.count, model.past) == (None, None, 0, [])
     assert not model.named["last"].any() and not model.pair[1].any()
+
+
+def holding(forward, **buffers):
+    module = type("Model", (nn.Module,), {"forward": forward})()
+    for name, buffer in buffers.items():
+        module.register_buffer(name, buffer)
+    return module.eval()
+
+
+def only_written(self, x):
+    self.a.copy_(x)
+    return self.a * 2
+
+
+def through_another(self, x):
+    result = x + self.a
+    self.a.copy_(self.b)
+    self.b.add_(x)
+    return result
+
+
+def written_as_it_was(self, x):
+    self.a.mul_(self.b)
+    return x + self.a
+
+
+@pytest.mark.parametrize(
+    ("forward", "exposed"),
+    [(only_written, []), (through_another, ["a", "b"]), (written_as_it_was, [])],
+)
+def test_only_state_that_bears_on_answers_is_exposed(forward, exposed):
+    model = holding(forward, a=torch.tensor([2.0, 0]), b=torch.tensor([1.0, 0]))
+    assert names(dispatch.export(model, (torch.rand(2),)).model.graph.inputs) == ["x", *exposed]
+    assert model.a.tolist() == [2, 0]
+
+
+def test_a_table_that_is_only_converted_is_no_state():
+    def forward(self, x):
+        self.table = self.table.to(x.dtype)
+        return x + self.table
+
+    model = holding(forward)
+    model.table = torch.rand(2).double()
+    assert codes(dispatch.check(model, (torch.rand(2),))) == []
+    assert model.table.dtype is torch.float64
+
+
+def test_state_in_a_global_is_refused():
+    calls = []
+
+    def model(x):
+        calls.append(None)
+        return x * len(calls)
+
+    report = dispatch.check(model, (torch.ones(2),))
+    assert not report.ok and "the fault is in capture" in str(report)
