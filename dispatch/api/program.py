@@ -112,7 +112,9 @@ class Program(torch.onnx.ONNXProgram):
             self.model = self._rebuilt(program, self._options)
             self._outline = _outline(self.model)
         else:
+            was_edited = self._outline != _outline(self.model)
             weights.replace(self.model, chosen)
+            self._outline = None if was_edited else _outline(self.model)
         self._plan = dataclasses.replace(self._plan, program=program)
         self.exported_program, self._weights = program, HeldWeights(program)
         self._forget_session()

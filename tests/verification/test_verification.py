@@ -133,8 +133,11 @@ def test_a_tie_that_eager_defines_is_not_excused():
 
 
 def test_beside_a_plugins_node_the_others_are_compared(tmp_path):
-    def plugin(x):
-        return onnxscript.values.Opset("acme", 1).Double(x)
+    acme = onnxscript.values.Opset("acme", 1)
+
+    @onnxscript.script(acme)
+    def plugin(x: onnxscript.FLOAT) -> onnxscript.FLOAT:
+        return acme.Twice(x)
 
     def model(x):
         return double(x).sin()
