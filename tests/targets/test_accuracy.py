@@ -45,6 +45,14 @@ def test_what_needs_no_more_digits_keeps_its_nodes():
     assert sorted(op_types(export(layers, torch.randn(4, 8)))) == wanted.split()
 
 
+def test_the_test_for_a_masked_row_needs_no_more_digits():
+    def attend(x, mask):
+        return functional.scaled_dot_product_attention(x, x, x, mask)
+
+    args, axes = (torch.randn(2, 5, 4), torch.rand(5) < 0.5), ({1: "n"}, {0: "n"})
+    assert "If" not in op_types(export(attend, *args, dynamic_shapes=axes))
+
+
 SUMS = {
     "mean": lambda x: x.mean((0, 2)),
     "cumsum": lambda x: x.cumsum(2),

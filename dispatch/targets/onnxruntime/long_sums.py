@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from dispatch.graph import reading
 from dispatch.graph.editing import Editor
-from dispatch.graph.reading import attribute, operand, sizes_of
+from dispatch.graph.reading import attribute, made_by, operand, sizes_of
 from dispatch.targets.onnxruntime.accuracy_quirks import Steps, typed, unseen
 
 _TYPES = ir.DataType
@@ -30,7 +30,7 @@ def widen(editor: Editor) -> None:
     """Change the model in place."""
     for node in unseen(editor, _SUMS):
         x = operand(node, 0)
-        if x.dtype not in _NARROW or len(node.outputs) > 1 or _only_tests_finiteness(node):
+        if x.dtype not in _NARROW or len(node.outputs) > 1 or _is_only_tested(node):
             continue
         shape, axes = sizes_of(x), _summed_axes(node)
         sizes = [shape[axis] if shape else None for axis in axes or ()]
@@ -47,12 +47,18 @@ def widen(editor: Editor) -> None:
             _choose_at_run_time(steps, dynamic, limit // known)
 
 
-def _only_tests_finiteness(node: ir.Node) -> bool:
-    """`total - total` is NaN or 0, however the total is rounded."""
-    total = node.outputs[0]
-    return not total.is_graph_output() and all(
-        reader.op_type == "Sub" and set(reader.inputs) == {total} for reader in total.consumers()
-    )
+def _is_only_tested(node: ir.Node) -> bool:
+    """Overloads sum a tensor to learn whether it has a NaN, or anything but zeros."""
+    total, cast = node.outputs[0], made_by(node.inputs[0], "Cast")
+    has_no_sign = made_by(node.inputs[0], "Abs") or (cast and operand(cast, 0).dtype is _TYPES.BOOL)
+
+    def is_test(reader: ir.Node) -> bool:
+        if reader.op_type in ("Greater", "Equal"):
+            bound = reading.constant(reader.inputs[1])
+            return bool(has_no_sign) and bound is not None and not bound.any()
+        return reader.op_type in ("IsNaN", "Sub") and set(reader.inputs) == {total}
+
+    return not total.is_graph_output() and all(map(is_test, total.consumers()))
 
 
 def _is_in_loop(node: ir.Node, model: ir.Model) -> bool:
@@ -83,30 +89,35 @@ def _limit(node: ir.Node, axes: list[int], rank: int) -> int:
 
 def _in_float64(steps: Steps) -> ir.Value:
     node = steps.node
-    inputs = [
-        x and (steps.cast(x, _TYPES.DOUBLE) if x.dtype in _NARROW else x) for x in node.inputs
-    ]
     if node.op_type == "InstanceNormalization":
-        return _normalised(steps, *filter(None, inputs))
+        return _normalised(steps, *(steps.cast(x, _TYPES.FLOAT) for x in node.inputs if x))
+    inputs = [steps.cast(x, _TYPES.DOUBLE) if x and x.dtype in _NARROW else x for x in node.inputs]
     return steps.again(inputs, _TYPES.DOUBLE)
 
 
 def _normalised(steps: Steps, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.Value:
-    """InstanceNormalization has no float64 kernel."""
-    editor, node, rank = steps.editor, steps.node, len(x.shape or ())
-    axes, any_shape = list(range(2, rank)), typed(x.dtype, None)
+    """InstanceNormalization has no float64 kernel. Only its statistics need one."""
+    editor, axes = steps.editor, list(range(2, len(x.shape or ())))
+    wide = steps.cast(x, _TYPES.DOUBLE)
 
-    def mean(value: ir.Value) -> ir.Value:
+    def reduced(op_type: str) -> ir.Value:
         if editor.opset < _FIRST_WITH_AXES_AS_INPUT:
-            return steps("ReduceMean", value, like=any_shape, axes=axes)
-        return steps("ReduceMean", value, editor.integers(axes), like=any_shape)
+            return steps(op_type, wide, like=typed(_TYPES.DOUBLE, None), axes=axes)
+        return steps(op_type, wide, editor.integers(axes), like=typed(_TYPES.DOUBLE, None))
+
+    def size(value: ir.Value) -> ir.Value:
+        return steps.cast(steps("Size", value, like=typed(_TYPES.INT64, _SCALAR)), _TYPES.DOUBLE)
 
     def per_channel(vector: ir.Value) -> ir.Value:
-        return steps("Reshape", vector, editor.integers([-1, *[1] * len(axes)]), like=any_shape)
+        shape = editor.integers([-1, *[1] * len(axes)])
+        return steps("Reshape", vector, shape, like=typed(_TYPES.FLOAT, None))
 
-    centred = steps("Sub", x, mean(x))
-    variance = steps("Add", mean(steps("Mul", centred, centred)), attribute(node, "epsilon", 1e-5))
+    mean = reduced("ReduceMean")
+    square = steps("Div", reduced("ReduceSumSquare"), steps("Div", size(x), size(mean)))
+    variance = steps.cast(steps("Sub", square, steps("Mul", mean, mean)), _TYPES.FLOAT)
+    variance = steps("Add", steps("Relu", variance), attribute(steps.node, "epsilon", 1e-5))
     factor = steps("Div", per_channel(scale), steps("Sqrt", variance))
+    centred = steps("Sub", x, steps.cast(mean, _TYPES.FLOAT))
     return steps("Add", steps("Mul", centred, factor), per_channel(bias))
 
 
