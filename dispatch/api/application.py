@@ -14,7 +14,7 @@ from dispatch.builtin.registry import Registry
 from dispatch.diagnostics import report
 from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.diagnostics.rules import checked
-from dispatch.graph.builder import with_subgraphs
+from dispatch.graph.reading import all_nodes
 from dispatch.legalising.pattern import Pattern
 from dispatch.lowering import findings, results
 from dispatch.lowering.bound_calls import BoundCall
@@ -79,7 +79,7 @@ def apply(
         prover.legaliser.discard(nodes)
         raise DispatchError(found.diagnostics)
     graph.extend(nodes)
-    for added in with_subgraphs(nodes):
+    for added in all_nodes(nodes):
         graph.opset_imports.setdefault(added.domain, added.version or registry.opset)
     names = {str(size): name for name, size in fakes.sizes.items()}
     for value in results.listed(translation.results) if node is None else ():

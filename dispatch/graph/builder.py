@@ -10,7 +10,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from dispatch import dtypes
-from dispatch.graph import inference, opset_changes
+from dispatch.graph import inference, opset_changes, pruning
 from dispatch.graph.reading import all_nodes
 from dispatch.graph.values import Value, array_of, convert, parse_type
 
@@ -172,12 +172,8 @@ class Builder:
 
     def discard(self, nodes: Iterable[ir.Node]) -> None:
         """Detach taken nodes, so that the values they read do not count as used."""
-        for node in all_nodes(nodes):
-            for position in range(len(node.inputs)):
-                node.replace_input_with(position, None)
-
-
-with_subgraphs = all_nodes
+        for node in nodes:
+            pruning.detach(node)
 
 
 def _fold(

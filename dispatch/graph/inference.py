@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from dispatch.graph.schemas import Formal, schema_of
+from dispatch.graph.schemas import Formal, formal_at, schema_of
 from dispatch.graph.values import array_of, element_type, type_name
 
 # Only small integer constants (shapes, axes, counts) and scales bear on a shape.
@@ -74,10 +74,10 @@ def _infer(
         if given is None or not schema.inputs:
             continue
         actual, dims, data = given
-        formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+        formal = formal_at(schema.inputs, position)
         first = bound.setdefault(formal.variable, actual) if formal.homogeneous else actual
         legal = first if first in formal.allowed else _stand_in(formal)
-        types[names[position]] = _type_proto(legal, dims)
+        types[names[position]] = type_proto(legal, dims)
         if data is not None and legal == actual:
             element = element_type(actual)
             contents[names[position]] = onnx.helper.make_tensor("", element, dims, data, raw=True)
@@ -88,7 +88,7 @@ def _infer(
 
     typings = []
     for position, name in enumerate(node.output):
-        formal = schema.outputs[min(position, len(schema.outputs) - 1)]
+        formal = formal_at(schema.outputs, position)
         proto = inferred.get(name, onnx.TypeProto())
         shape = ir.serde.deserialize_type_proto_for_shape(proto)
         found = type_name(ir.Value(type=ir.serde.deserialize_type_proto_for_type(proto)))
@@ -105,6 +105,7 @@ def _stand_in(formal: Formal) -> str:
     return next((kind for kind in _STAND_INS if kind in formal.allowed), min(formal.allowed))
 
 
-def _type_proto(kind: str, dims: tuple[Any, ...] | None) -> onnx.TypeProto:
+def type_proto(kind: str, dims: tuple[Any, ...] | None) -> onnx.TypeProto:
+    """Return the protobuf form of a type that is spelled as in ONNX schemas."""
     tensor = onnx.helper.make_tensor_type_proto(element_type(kind), dims)
     return onnx.helper.make_sequence_type_proto(tensor) if kind.startswith("seq(") else tensor

@@ -9,8 +9,9 @@ import onnx_ir as ir
 import torch
 
 from dispatch import dtypes
-from dispatch.graph.builder import REPAIR_CAST, with_subgraphs
+from dispatch.graph.builder import REPAIR_CAST
 from dispatch.graph.opset_changes import CHANGED
+from dispatch.graph.reading import all_nodes
 from dispatch.legalising import objections
 from dispatch.legalising.objections import Grade, Objection
 from dispatch.legalising.pattern import Pattern
@@ -105,7 +106,7 @@ class Translation:
     def record_verdicts(self, nodes: Sequence[ir.Node], expected: Any) -> None:
         """Record the target's verdicts on the nodes that a function emitted."""
         if self.candidate and self.candidate.overload.precedence is Precedence.TORCHLIB:
-            for node in with_subgraphs(nodes):
+            for node in all_nodes(nodes):
                 if loss := _precision_loss(node, expected):
                     self.repair(True, torch.float32, loss)
         for objection in objections.on(nodes):

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from dispatch.graph import evaluation
 from dispatch.graph.reading import sizes_of
 from dispatch.graph.values import array_of, op
 
@@ -18,20 +19,7 @@ FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 END = 2**63 - 1
 
 # The operators with which overloads compute axes and lengths from constants.
-_FOLDS: dict[str, Callable[..., Any]] = {
-    "Add": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "Div": lambda left, right: (left - np.fmod(left, right)) // right,
-    "Neg": np.negative,
-    "Less": np.less,
-    "Equal": np.equal,
-    "Where": np.where,
-    "Identity": np.asarray,
-    "Reshape": np.reshape,
-    "Range": lambda *bounds: np.arange(*(bound.item() for bound in bounds)),
-    "Concat": lambda *parts: np.hstack(parts),
-}
+_FOLDED = frozenset("Add Sub Mul Div Neg Less Equal Where Reshape Range Concat".split())
 
 
 def known(value: Any) -> NDArray[Any] | None:
@@ -42,14 +30,17 @@ def known(value: Any) -> NDArray[Any] | None:
     if producer.op_type == "Size":
         sizes: Any = sizes_of(producer.inputs[0])
         return np.asarray(math.prod(sizes)) if sizes is not None and is_static(*sizes) else None
-    if producer.op_type not in _FOLDS or len(value.shape or ()) > 1:
+    if producer.op_type == "Identity":
+        return known(producer.inputs[0])
+    if producer.op_type not in _FOLDED or len(value.shape or ()) > 1:
         return None
     arrays = []
     for given in producer.inputs:
         if (array := known(given)) is None or array.ndim > 1:
             return None
         arrays.append(array)
-    return np.asarray(_FOLDS[producer.op_type](*arrays))
+    results = evaluation.evaluate(producer, arrays)
+    return results[0] if results else None
 
 
 def folded(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from dispatch import dtypes
 from dispatch.graph import sizes
 from dispatch.graph.editing import Editor
 from dispatch.graph.reading import (
@@ -21,26 +22,9 @@ from dispatch.passes.rewrites.rewrite import rewrite
 _NEUTRAL = {"Add": -0.0, "Sub": 0.0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0, "Xor": 0}
 _COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor"})
 
-_TYPES = ir.DataType
-_WIDE_FLOATS = {_TYPES.FLOAT, _TYPES.DOUBLE}
-_FROM_INT16 = {_TYPES.INT32, _TYPES.INT64, *_WIDE_FLOATS}
-_FROM_BYTE = {_TYPES.INT16, _TYPES.FLOAT16, _TYPES.BFLOAT16, *_FROM_INT16}
-# The types that hold every value of a type.
-_HOLDERS = {
-    _TYPES.BOOL: {_TYPES.INT8, _TYPES.UINT8, *_FROM_BYTE},
-    _TYPES.INT8: _FROM_BYTE,
-    _TYPES.UINT8: _FROM_BYTE,
-    _TYPES.INT16: _FROM_INT16,
-    _TYPES.INT32: {_TYPES.INT64, _TYPES.DOUBLE},
-    _TYPES.FLOAT16: _WIDE_FLOATS,
-    _TYPES.BFLOAT16: _WIDE_FLOATS,
-    _TYPES.FLOAT: {_TYPES.DOUBLE},
-}
-
-
-def is_lossless(source: ir.DataType | None, target: ir.DataType | None) -> bool:
-    """Whether a cast keeps every value."""
-    return source is not None and target in _HOLDERS.get(source, ())
+# Casts between other types, such as float8, have rules of their own for values out of range.
+_NAMES = "bool int8 uint8 int16 int32 int64 float16 bfloat16 float32 float64".split()
+_COMMON = {dtypes.TO_ONNX[dtype]: dtype for dtype in map(dtypes.named, _NAMES)}
 
 
 @rewrite(*_NEUTRAL)
@@ -115,14 +99,14 @@ def merge_casts(editor: Editor, node: ir.Node) -> bool:
     if (first := made_by(source, "Cast")) is None:
         return False
     origin = operand(first, 0)
-    if origin.dtype is None or source.dtype is None or not is_lossless(origin.dtype, source.dtype):
+    if origin.dtype not in _COMMON or source.dtype not in _COMMON:
+        return False
+    if not dtypes.contains(_COMMON[source.dtype], _COMMON[origin.dtype]):
         return False
     if origin.dtype is wanted:
         return editor.replace(node, origin)
     # Out of range, an integer wraps but a float need not.
     changes_kind = origin.dtype.is_integer() and source.dtype.is_floating_point()
-    if wanted not in (*_HOLDERS, _TYPES.INT64, _TYPES.DOUBLE):
-        return False
-    if changes_kind and wanted.is_integer():
+    if wanted not in _COMMON or (changes_kind and wanted.is_integer()):
         return False
     return editor.substitute(node, "Cast", [origin], **node.attributes)

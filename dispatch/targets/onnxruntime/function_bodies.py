@@ -5,6 +5,7 @@ from typing import Any
 import onnx
 import onnx.inliner
 
+from dispatch.graph import inference
 from dispatch.graph.schemas import schema_of
 from dispatch.targets.protocol import TypedNode
 
@@ -28,7 +29,7 @@ def expand(node: TypedNode) -> list[TypedNode] | None:
             call.attribute.append(onnx.helper.make_attribute(name, given[name]))
         elif attribute.default_value.name:
             call.attribute.append(attribute.default_value)
-    types = [_type_proto(kind) if kind else onnx.TypeProto() for kind in node.inputs]
+    types = [inference.type_proto(kind, None) if kind else onnx.TypeProto() for kind in node.inputs]
     body = _body(schema.native, call, types, node.opset)
     if body is None:
         return None
@@ -86,11 +87,6 @@ def _body(
     ):
         return None
     return body if body.node else None
-
-
-def _type_proto(kind: str) -> onnx.TypeProto:
-    element = onnx.TensorProto.DataType.Value(kind[len("tensor(") : -1].upper())
-    return onnx.helper.make_tensor_type_proto(element, None)
 
 
 def _scalar(attribute: onnx.AttributeProto) -> int | float | str | None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from dispatch.graph.schemas import schema_of
-from dispatch.graph.values import convert
+from dispatch.graph.values import convert, element_type
 from dispatch.targets.probing import arguments, values
 from dispatch.targets.probing.arguments import Sizes
 from dispatch.targets.probing.questions import ANY_CONSTANT, Shape
@@ -149,10 +149,6 @@ def _sizes(shape: Shape | None, usual: Shape | None, rank: int, guess: int) -> S
     return tuple(size if isinstance(size, int) else guess for size in shape)
 
 
-def _element(kind: str) -> int:
-    return int(onnx.TensorProto.DataType.Value(kind.rpartition("(")[2].rstrip(")").upper()))
-
-
 def _build(node: TypedNode, shapes: Sequence[Sizes], ir_version: int | None) -> Probe:
     graph = onnx.GraphProto(name="probe")
     ordinary, extreme, operands = {}, {}, []
@@ -170,7 +166,7 @@ def _build(node: TypedNode, shapes: Sequence[Sizes], ir_version: int | None) -> 
             f"{name}_{axis}" if isinstance(size, str) else array.shape[axis]
             for axis, size in enumerate(given)
         ]
-        graph.input.append(helper.make_tensor_value_info(name, _element(kind), declared))
+        graph.input.append(helper.make_tensor_value_info(name, element_type(kind), declared))
         ordinary[name] = array
         if is_data and (changed := values.extreme(node, position, array)) is not None:
             extreme[name] = changed
@@ -191,7 +187,7 @@ def _array(
     node: TypedNode, position: int, role: str, shapes: Sequence[Sizes]
 ) -> tuple[Array, bool]:
     """Return one input's array, and whether it is data that may take any value."""
-    dtype = helper.tensor_dtype_to_np_dtype(_element(str(node.inputs[position])))
+    dtype = helper.tensor_dtype_to_np_dtype(element_type(str(node.inputs[position])))
     shape, numbers = shapes[position], node.constants[position]
     if numbers is None or numbers == ANY_CONSTANT:
         numbers = arguments.made_up(node, role, shape, shapes)
@@ -205,14 +201,14 @@ def _add_output(graph: onnx.GraphProto, name: str, kind: str) -> None:
     if kind.startswith("seq"):
         # A runtime returns only arrays, so the sequence is given an element and asked for one.
         if graph.node[-1].op_type == "SequenceEmpty":
-            zeros = np.zeros(2, helper.tensor_dtype_to_np_dtype(_element(kind)))
+            zeros = np.zeros(2, helper.tensor_dtype_to_np_dtype(element_type(kind)))
             graph.initializer.append(numpy_helper.from_array(zeros, "element"))
             graph.node.append(helper.make_node("SequenceInsert", [name, "element"], ["filled"]))
             name = "filled"
         graph.initializer.append(numpy_helper.from_array(np.array(0, np.int64), f"{name}_at"))
         graph.node.append(helper.make_node("SequenceAt", [name, f"{name}_at"], [f"{name}_0"]))
         name = f"{name}_0"
-    graph.output.append(helper.make_tensor_value_info(name, _element(kind), None))
+    graph.output.append(helper.make_tensor_value_info(name, element_type(kind), None))
 
 
 def _attributes(node: TypedNode) -> Iterator[onnx.AttributeProto]:
@@ -230,7 +226,7 @@ def _attributes(node: TypedNode) -> Iterator[onnx.AttributeProto]:
 
 
 def _tensor(attribute: TensorAttribute) -> onnx.TensorProto:
-    dtype = helper.tensor_dtype_to_np_dtype(_element(attribute.type))
+    dtype = helper.tensor_dtype_to_np_dtype(element_type(attribute.type))
     if attribute.values is None:
         raise ValueError("the tensor is too large to be known")
     return numpy_helper.from_array(np.array(attribute.values, dtype).reshape(attribute.shape))

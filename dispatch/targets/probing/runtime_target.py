@@ -1,15 +1,13 @@
 """A target that learns what a runtime can do by running one node at a time on it."""
 
-import contextlib
 import functools
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatch.diagnostics.record import printable
+from dispatch import progress
 from dispatch.diagnostics.rules import checked
 from dispatch.graph import assumptions
 from dispatch.processes.child import CallError, Child, DeathError
@@ -112,7 +110,8 @@ class RuntimeTarget(RecordedTarget):
         for record in self._records:
             if "limits" in record:
                 return list(record["limits"])
-        with _progress(f"probing {self.name}: opsets"):
+        with progress.shown():
+            progress.step(f"probing {self.name}: opsets")
             found = self._find_limits()
         if found is None:
             # The cause may pass, as with a device that is not plugged in, so nothing is kept.
@@ -158,7 +157,8 @@ class RuntimeTarget(RecordedTarget):
             return Verdict(False, reason)
         verdict = self._hangs.get(kind)
         if verdict is None:
-            with _progress(f"probing {self.name}: {node} ({len(self.verdicts)} done)"):
+            with progress.shown():
+                progress.step(f"probing {self.name}: {node} ({len(self.verdicts)} done)")
                 trial = Trial(question, self.name, self._run_probe, _is_right_on_onnxruntime(node))
                 verdict = trial.verdict(self._candidates(question, node))
             if trial.has_hung:
@@ -178,18 +178,3 @@ def _is_right_on_onnxruntime(node: TypedNode) -> bool:
     # The verdict is kept, so it must not depend on what this export may assume.
     with assumptions.finite(False):
         return _WRONG_ON_ONNXRUNTIME.verdict(node) is None
-
-
-@contextlib.contextmanager
-def _progress(text: str) -> Iterator[None]:
-    """Show a line on a terminal for as long as the work takes."""
-    stream = sys.stderr
-    if stream is None or not stream.isatty():
-        yield
-        return
-    line = printable(text)[:79]
-    print(line, end="\r", file=stream, flush=True)
-    try:
-        yield
-    finally:
-        print(" " * len(line), end="\r", file=stream, flush=True)
