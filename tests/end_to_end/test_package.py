@@ -12,7 +12,7 @@ PIP = [sys.executable, "-m", "pip", "-q"]
 
 def test_the_public_names():
     expected = """BaseTarget Candidate Cast Decomposition Diagnostic DispatchError Dispatcher
-    KernelTarget Level Location Match MatchKind Pattern Registry Report Rule Runner
+    KernelTarget Level Location Match MatchKind Options Pattern Registry Report Rule Runner
     RuntimeTarget Score Target TypedNode Verdict apply check export"""
     assert dispatch.__all__ == expected.split()
     assert all(getattr(dispatch, name).__name__ == name for name in dispatch.__all__)

@@ -392,7 +392,7 @@ def test_a_final_jump_does_not_widen_the_layers_of_a_model_for_any_provider():
     def model(x):
         return (((x * 3) @ x).relu() @ x).argmax(1), (x * 0.1).long()
 
-    program = dispatch.export(model, (torch.eye(4).half() * 30,))
+    program = dispatch.export(model, (torch.eye(4).half() * 30,), target="onnx")
     products = [node for node in program.model.graph if node.op_type == "MatMul"]
     assert [node.outputs[0].dtype for node in products] == [ir.DataType.FLOAT16] * 2
     x = torch.arange(0, 160, 10).half().view(4, 4)
