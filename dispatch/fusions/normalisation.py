@@ -51,7 +51,7 @@ def _read_spelled_out(root: ir.Node) -> Scaling | None:
     if total is None:
         return None
     side = 1 if number(total.inputs[1]) is not None else 0
-    epsilon, source = number(total.inputs[side]), _squared(_averaged(total.inputs[1 - side]))
+    epsilon, source = number(total.inputs[side]), _squared(averaged(total.inputs[1 - side]))
     if epsilon is None or epsilon < 0 or source is None:
         return None
     width = shape_of(source)[-1:]
@@ -68,7 +68,7 @@ def _read_spelled_out(root: ir.Node) -> Scaling | None:
     return Scaling(source, epsilon, weight, last)
 
 
-def _averaged(value: ir.Value | None) -> ir.Value | None:
+def averaged(value: ir.Value | None) -> ir.Value | None:
     """Return what a value is the mean of, along the last axis."""
     node = made_by(value, "ReduceMean")
     if node is None or not attribute(node, "keepdims", 1):
@@ -101,7 +101,7 @@ def _as_layer_normalisation(site: Site, layer: Scaling) -> bool:
     if site.judge.opset < 17 or centring is None:
         return False
     x = operand(centring, 0)
-    if _averaged(centring.inputs[1]) is not x:
+    if averaged(centring.inputs[1]) is not x:
         return False
     bias, last = _per_channel(layer.last, "Add")
     new = Replacement(site, last)

@@ -108,9 +108,9 @@ class Editor:
             return self.draft(origin, op_type, [value], {name: numbers, **attributes}, like)
         return self.draft(origin, op_type, [value, self.integers(numbers)], attributes, like)
 
-    def insert(self, before: ir.Node, *drafts: ir.Node) -> bool:
-        """Insert all the drafts, or none if the target lacks one."""
-        if not self._place(before, drafts, must=False):
+    def insert(self, before: ir.Node, *drafts: ir.Node, must: bool = False) -> bool:
+        """Insert all the drafts. Without `must`, insert none if the target lacks one."""
+        if not self._place(before, drafts, must):
             return False
         self.fresh += drafts
         return True

@@ -4,7 +4,9 @@ import collections
 import enum
 import sys
 from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
 
 from dispatch.targets.protocol import TypedNode, Verdict, short
 
@@ -33,6 +35,7 @@ class Quirk(NamedTuple):
         cost: For a slow node, a number or a function of the node. See `Verdict.cost`.
         since: The first release that has the quirk.
         fixed_in: The first release that no longer has it, if there is one.
+        workaround: Puts nodes around this one that avoid the fault. The node is then legal.
     """
 
     op_types: str
@@ -43,6 +46,7 @@ class Quirk(NamedTuple):
     cost: float | Callable[[TypedNode], float] | None = None
     since: Release = ()
     fixed_in: Release | None = None
+    workaround: Callable[..., Any] | None = None
 
     def applies_to(self, node: TypedNode) -> bool:
         """Say whether a node of one of its operators has the quirk."""
@@ -64,6 +68,7 @@ class Quirks:
     """The quirks of one release of a runtime, by operator. By default it is the newest."""
 
     def __init__(self, quirks: Iterable[Quirk], release: Release = (sys.maxsize,)) -> None:
+        self.release = release
         self._by_operator: dict[str, list[Quirk]] = collections.defaultdict(list)
         # A node that is both wrong and slow is wrong.
         for quirk in sorted(
@@ -73,10 +78,18 @@ class Quirks:
                 for op_type in quirk.op_types.split():
                     self._by_operator[op_type].append(quirk)
 
+    def __contains__(self, node: TypedNode | ir.Node) -> bool:
+        """Say whether the node's operator has any quirk."""
+        return _name(node) in self._by_operator
+
+    def of(self, node: TypedNode) -> list[Quirk]:
+        """Return the quirks that a node has."""
+        return [quirk for quirk in self._by_operator.get(_name(node), ()) if quirk.applies_to(node)]
+
     def verdict(self, node: TypedNode) -> Verdict | None:
-        """Return the verdict of the first quirk that the node has, if it has one."""
-        name = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
-        for quirk in self._by_operator.get(name, ()):
-            if quirk.applies_to(node):
-                return quirk.verdict(node)
-        return None
+        """Return the verdict of the node's first quirk that has no workaround, if there is one."""
+        return next((quirk.verdict(node) for quirk in self.of(node) if not quirk.workaround), None)
+
+
+def _name(node: TypedNode | ir.Node) -> str:
+    return f"{node.domain}::{node.op_type}" if node.domain else node.op_type

@@ -352,7 +352,7 @@ NORMALISED = """<float p={3}, float e={1}, int64[1] i={-1}, float[4] w={1,2,3,4}
         {a=Pad(x,p) y=AveragePool<kernel_shape=[2]>(a)}""",
     ],
 )
-def test_the_runtimes_own_rewrites_are_stepped_round(text):
+def test_the_runtimes_own_rewrites_are_worked_around(text):
     model, elements = parse(text), [1, -2, 0.0, 4, 8, -0.0, 2.0**127, 3, -1, 2, 5, 1]
     common.ShapeInferencePass()(model)
     load_time.work_around(Editor(model))

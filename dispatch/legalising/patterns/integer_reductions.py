@@ -1,4 +1,4 @@
-"""Sums and products of int64 through operators that keep every digit, and wrap on overflow."""
+"""Reductions of int64 through operators that keep every digit, and wrap on overflow."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from dispatch.graph.typed_nodes import TypedNode
 from dispatch.graph.values import array_of, op
 from dispatch.legalising.pattern import pattern
 
@@ -112,3 +113,20 @@ def product_by_halving(
     for axis in reduced:
         x = _product_along(x, axis)
     return op.Squeeze(x, reduced) if reduced and not keepdims else x
+
+
+@pattern(["ReduceMax", "ReduceMin"])
+def extreme_by_halves(x: Any, axes: Any = None, *, keepdims: int, node: TypedNode) -> Any:
+    """The upper 32 bits decide, and the lower ones among the elements that tie on those."""
+    reduced = _reduced_axes(x, axes, 0)
+    if not reduced:
+        return x
+    is_max = node.op_type == "ReduceMax"
+    reduce, loser = (op.ReduceMax, -(2**31)) if is_max else (op.ReduceMin, 2**31 - 1)
+    remainder = op.Mod(x, 2**32)
+    upper = op.Cast(op.Div(x - remainder, 2**32), to=ir.DataType.INT32)
+    lower = op.Cast(remainder - 2**31, to=ir.DataType.INT32)
+    best = reduce(upper, reduced)
+    rest = reduce(op.Where(op.Equal(upper, best), lower, loser), reduced)
+    result = op.CastLike(best, x) * 2**32 + (op.CastLike(rest, x) + 2**31)
+    return result if keepdims else op.Squeeze(result, reduced)

@@ -60,6 +60,17 @@ class Steps:
         like = typed(dtype or node.outputs[0].dtype, node.outputs[0].shape)
         return self.add(self.editor.draft(node, node.op_type, inputs, node.attributes, [like]))
 
+    def repeat(
+        self, inputs: Sequence[ir.Value | None], like: Sequence[ir.Value] = (), **changes: Any
+    ) -> list[ir.Value]:
+        """Draft the node itself with all its results, on other inputs or with other attributes."""
+        node, attributes = self.node, {**self.node.attributes, **changes}
+        twin = self.editor.draft(node, node.op_type, inputs, attributes, like or node.outputs)
+        twin.domain = node.domain
+        twin.meta.update(node.meta)
+        self.drafts.append(twin)
+        return list(twin.outputs)
+
     def commit(self, result: ir.Value) -> None:
         """Put the drafts in the node's place, unless the target lacks one."""
         result = self.cast(result, self.node.outputs[0].dtype)

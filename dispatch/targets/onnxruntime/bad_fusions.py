@@ -13,8 +13,8 @@ import onnx_ir as ir
 from dispatch.graph import assumptions
 from dispatch.graph.reading import constant, made_by, optional, sizes_of
 
-MustPart = Callable[[ir.Node, int], bool]
-BAD_FUSIONS: dict[str, list[MustPart]] = collections.defaultdict(list)
+MustSeparate = Callable[[ir.Node, int], bool]
+BAD_FUSIONS: dict[str, list[MustSeparate]] = collections.defaultdict(list)
 
 # The runtime may find one of these idle and remove it, so that its neighbours meet.
 _VANISHING = (
@@ -23,8 +23,8 @@ _VANISHING = (
 _MAX_DISTANCE = 8
 
 
-def _bad_fusion(*op_types: str) -> Callable[[MustPart], MustPart]:
-    def register(function: MustPart) -> MustPart:
+def _bad_fusion(*op_types: str) -> Callable[[MustSeparate], MustSeparate]:
+    def register(function: MustSeparate) -> MustSeparate:
         for op_type in op_types:
             BAD_FUSIONS[op_type].append(function)
         return function
@@ -33,7 +33,7 @@ def _bad_fusion(*op_types: str) -> Callable[[MustPart], MustPart]:
 
 
 def _sources(value: ir.Value | None) -> Iterator[ir.Value]:
-    """Yield the values that may come to stand in the place of this one."""
+    """Yield the values that may replace this one once the runtime has removed idle nodes."""
     for _ in range(_MAX_DISTANCE):
         if value is None:
             return
@@ -47,7 +47,8 @@ def _sources(value: ir.Value | None) -> Iterator[ir.Value]:
             return
 
 
-def _producers(value: ir.Value | None, *op_types: str) -> list[ir.Node]:
+def producers(value: ir.Value | None, *op_types: str) -> list[ir.Node]:
+    """Return the nodes of these operators that make the value once idle nodes are removed."""
     return [node for source in _sources(value) if (node := made_by(source, *op_types))]
 
 
@@ -68,7 +69,7 @@ def number(value: ir.Value | None) -> float | None:
 @_bad_fusion("Clip")
 def relu_before_clip(clip: ir.Node, position: int) -> bool:
     """The merged node fails to load, unless it is float32 with two ordinary bounds."""
-    if position or not _producers(clip.inputs[0], "Relu"):
+    if position or not producers(clip.inputs[0], "Relu"):
         return False
     bounds = [number(optional(clip, place)) for place in (1, 2)]
     are_ordinary = all(bound is not None and not math.isnan(bound) for bound in bounds)
@@ -78,24 +79,24 @@ def relu_before_clip(clip: ir.Node, position: int) -> bool:
 @_bad_fusion("Mul")
 def reciprocal_before_product(product: ir.Node, position: int) -> bool:
     """(1 / x) * y becomes y / x, although an integer 1 / x is mostly 0."""
-    dividends = [quotient.inputs[0] for quotient in _producers(product.inputs[position], "Div")]
-    return any(number(item) == 1 or _producers(item, "ConstantOfShape") for item in dividends)
+    dividends = [quotient.inputs[0] for quotient in producers(product.inputs[position], "Div")]
+    return any(number(item) == 1 or producers(item, "ConstantOfShape") for item in dividends)
 
 
 @_bad_fusion("Mul")
 def float64_sigmoid_before_product(product: ir.Node, position: int) -> bool:
     """Up to 1.20 at least, x * sigmoid(x) becomes a node that has no float64 kernel."""
     is_double = product.outputs[0].dtype is ir.DataType.DOUBLE
-    return is_double and bool(_producers(product.inputs[position], "Sigmoid"))
+    return is_double and bool(producers(product.inputs[position], "Sigmoid"))
 
 
 @_bad_fusion("MatMul")
 def scaling_before_product(product: ir.Node, position: int) -> bool:
     """The factor is applied after the sum, which by then may have overflowed.
 
-    An overload that scales its own operand is left to gain from that.
+    An overload that scales its own operand, as attention does, keeps the faster fused form.
     """
-    for scaling in _producers(product.inputs[position], "Mul", "Div"):
+    for scaling in producers(product.inputs[position], "Mul", "Div"):
         factors = [factor for factor in map(number, scaling.inputs) if factor is not None]
         is_own = scaling.meta.get("node") is product.meta.get("node") is not None
         if any(map(_is_extreme, factors)) or (
@@ -111,50 +112,47 @@ def float64_product_with_neighbour(node: ir.Node, position: int) -> bool:
     if node.outputs[0].dtype is not ir.DataType.DOUBLE:
         return False
     if node.op_type == "MatMul":
-        return bool(_producers(node.inputs[position], "Transpose", "Mul", "Div"))
+        return bool(producers(node.inputs[position], "Transpose", "Mul", "Div"))
     is_scaling = number(node.inputs[1 - position]) is not None
-    return is_scaling and bool(_producers(node.inputs[position], "MatMul"))
+    return is_scaling and bool(producers(node.inputs[position], "MatMul"))
 
 
 @_bad_fusion("Mul", "Div")
 def product_before_extreme_scaling(scaling: ir.Node, position: int) -> bool:
     """The factor moves into the sum, or into an attribute that must be a finite float32."""
     factor = number(scaling.inputs[1 - position])
-    if factor is None or not _is_extreme(factor):
+    if factor is None or not (_is_extreme(factor) or _adds_axes(scaling, position)):
         return False
-    return bool(_producers(scaling.inputs[position], "MatMul", "Conv"))
+    return bool(producers(scaling.inputs[position], "MatMul", "Conv"))
+
+
+def _adds_axes(scaling: ir.Node, position: int) -> bool:
+    """In 1.20 the axes that the factor adds by broadcasting are lost with it."""
+    data, factor = (sizes_of(scaling.inputs[side]) or () for side in (position, 1 - position))
+    return len(factor) > len(data)
 
 
 def _is_extreme(factor: float) -> bool:
     return not 1e-30 < abs(factor) < 1e30
 
 
-@_bad_fusion("ReduceMean")
-def power_before_mean(mean: ir.Node, position: int) -> bool:
-    """A spelled-out normalisation is recognised whatever its exponent, and then squares."""
-    return any(number(power.inputs[1]) != 2 for power in _producers(mean.inputs[position], "Pow"))
-
-
-@_bad_fusion("Mul")
-def normalised_whole_before_weight(product: ir.Node, position: int) -> bool:
-    """The weight is told from the data by its rank. With equal ranks the model fails to load."""
-    ranks = {len(sizes_of(value) or ()) for value in product.inputs}
-    return len(ranks) == 1 and any(
-        set(sizes_of(root.outputs[0]) or ()) == {1}
-        for quotient in _producers(product.inputs[position], "Div")
-        for root in _producers(quotient.inputs[1], "Sqrt")
-    )
+@_bad_fusion("BatchNormalization")
+def product_before_batch_norm(norm: ir.Node, position: int) -> bool:
+    """In 1.20 the statistics scale the product's columns, whichever axis has the channels."""
+    x = norm.inputs[0]
+    is_plain = made_by(x, "MatMul") and len(sizes_of(x) or ()) == 2
+    return not position and not is_plain and bool(producers(x, "MatMul"))
 
 
 @_bad_fusion("Gather")
 def range_before_gather(gather: ir.Node, position: int) -> bool:
     """The range becomes a Slice, in which a negative bound counts from the end."""
-    for steps in _producers(gather.inputs[position], "Range") if position else ():
+    for steps in producers(gather.inputs[position], "Range") if position else ():
         start, limit, step = steps.inputs
         are_numbers = all(
             (found := number(item)) is not None and found >= 0 for item in (start, step)
         )
-        if not are_numbers or not _producers(limit, "Shape"):
+        if not are_numbers or not producers(limit, "Shape"):
             return True
     return False
 
@@ -163,11 +161,11 @@ def range_before_gather(gather: ir.Node, position: int) -> bool:
 def view_before_shape(reshape: ir.Node, position: int) -> bool:
     """Views that end in a static shape become one, even if the first gives the last its shape."""
     is_static = all(isinstance(size, int) for size in sizes_of(reshape.outputs[0]) or ())
-    views = _producers(reshape.inputs[position], "Reshape", "Squeeze", "Unsqueeze")
+    views = producers(reshape.inputs[position], "Reshape", "Squeeze", "Unsqueeze")
     return position == 1 and is_static and bool(views)
 
 
 @_bad_fusion("MaxPool", "AveragePool")
 def padding_before_pooling(pool: ir.Node, position: int) -> bool:
     """In 1.20 the zeros become the pool's own padding, which it does not count."""
-    return bool(_producers(pool.inputs[position], "Pad"))
+    return bool(producers(pool.inputs[position], "Pad"))

@@ -1,5 +1,12 @@
 """What ONNX Runtime's CPU provider does that its kernel table does not tell."""
 
+import numpy as np
+import onnx_ir as ir
+
+from dispatch.graph import assumptions
+from dispatch.graph.reading import integers, operand, sizes_of
+from dispatch.targets.onnxruntime import empty_inputs, older_releases
+from dispatch.targets.onnxruntime.accuracy_quirks import Steps, typed
 from dispatch.targets.protocol import TypedNode
 from dispatch.targets.quirks import Effect, Quirk
 
@@ -39,22 +46,34 @@ def _has_short_awkward_length(node: TypedNode) -> bool:
     return isinstance(length, int) and length.bit_count() > 1 and length <= 512
 
 
-def _may_be_empty(node: TypedNode) -> bool:
-    return any(not isinstance(size, int) for shape in node.shapes[:3] for size in shape or ())
+def _stop_on_nan(steps: Steps) -> list[ir.Value]:
+    """Subtract a zero that is looked up by an index which is out of range for NaN."""
+    x = operand(steps.node, 0)
+    assert x.dtype is not None
+    is_nan = steps("IsNaN", x, like=typed(ir.DataType.BOOL, x.shape))
+    table = steps.editor.constant(np.zeros(1, x.dtype.numpy()))
+    zeros = steps("Gather", table, steps.cast(is_nan, ir.DataType.INT64), like=x)
+    steps.drafts[-1].name = f"requires no NaN for {steps.node.op_type} ({zeros.name})"
+    return steps.repeat([steps("Sub", x, zeros)])
 
 
-def _may_sum_nothing(node: TypedNode) -> bool:
-    """Say whether an Einsum of operands of unequal ranks sums over an axis that can be empty."""
-    given, _, wanted = node.attribute("equation", "").partition("->")
-    terms = given.split(",")
-    return len({len(term) for term in terms}) > 1 and any(
-        label not in wanted and not (isinstance(size, int) and size)
-        for term, shape in zip(terms, node.shapes, strict=False)
-        for label, size in zip(term, shape or (), strict=False)
-    )
+def _pad_every_axis(steps: Steps) -> list[ir.Value] | None:
+    """List an amount for each axis. The ones that were left out take an appended 0."""
+    node, vector = steps.node, steps.editor.integers
+    axes, rank = integers(node, "axes", 3), len(sizes_of(node.inputs[0]) or ())
+    if axes is None or not rank:
+        return None
+    places = np.full((2, rank), -1)
+    places[:, axes] = np.arange(2 * len(axes)).reshape(2, -1)
+    like = typed(ir.DataType.INT64, None)
+    given = steps("Concat", node.inputs[1], vector([0]), like=like, axis=0)
+    amounts = steps("Gather", given, vector(places.ravel().tolist()))
+    return steps.repeat([node.inputs[0], amounts, node.inputs[2]])
 
 
 QUIRKS = [
+    *empty_inputs.QUIRKS,
+    *older_releases.QUIRKS,
     Quirk(
         "ReduceSum ReduceProd Einsum",
         Effect.WRONG,
@@ -121,13 +140,7 @@ QUIRKS = [
         "Attention com.microsoft::GroupQueryAttention com.microsoft::MultiHeadAttention",
         Effect.LIMITED,
         "ONNX Runtime's {node} may raise an error where a dynamic size is 0",
-        when=_may_be_empty,
-    ),
-    Quirk(
-        "Einsum",
-        Effect.WRONG,
-        "ONNX Runtime's {node} can divide by the size of an empty axis, which ends the process",
-        when=_may_sum_nothing,
+        when=empty_inputs.may_be_empty,
     ),
     Quirk(
         "LogSoftmax",
@@ -141,6 +154,21 @@ QUIRKS = [
         Effect.WRONG,
         "from opset 28 ONNX Runtime has no kernel for {node}, and its exponentials overflow",
         when=lambda node: node.opset >= 28,
+    ),
+    Quirk(
+        "Unique",
+        Effect.WRONG,
+        "ONNX Runtime's {node} takes all NaNs for one number",
+        dtypes=["float16", "float32", "float64"],
+        when=lambda node: not assumptions.is_finite(),
+        workaround=_stop_on_nan,
+    ),
+    Quirk(
+        "Pad",
+        Effect.WRONG,
+        "ONNX Runtime moves a Transpose past {node} as if it padded every axis",
+        when=lambda node: any(node.inputs[3:]),
+        workaround=_pad_every_axis,
     ),
     Quirk("LSTM GRU", Effect.FAILS, "ONNX Runtime cannot run {node}", dtypes=["float64"]),
     Quirk(

@@ -135,7 +135,7 @@ class KernelTarget(BaseTarget):
 
     def passes(self, judge: Judge) -> list[Pass]:
         """Return the workarounds for this provider."""
-        return workarounds.passes(judge, self.provider)
+        return workarounds.passes(judge, self.provider, self._quirks)
 
     def fusions(self) -> list[Fusion]:
         """Return the fusions whose kernel this provider has. One on the CPU would cost a copy."""

@@ -10,38 +10,48 @@ import onnx_ir as ir
 
 from dispatch.graph import reading
 from dispatch.graph.editing import Editor
-from dispatch.targets.onnxruntime import zero_signs
+from dispatch.targets.onnxruntime import normalisations, zero_signs
 from dispatch.targets.onnxruntime.bad_fusions import BAD_FUSIONS, number
 
 _MAX_DISTANCE = 8
 _FIRST_WITH_EINSUM = 12
 
 
-def work_around(editor: Editor) -> None:
+def work_around(editor: Editor, has_accurate_layer_norm: bool = True) -> None:
     """Change the model in place."""
     model = editor.model
     show_signs = set(zero_signs.nodes_whose_sign_shows(model.graph))
     for node in list(reading.all_nodes(model.graph)):
         if node.domain or node.graph is None:
             continue
-        for must_part in BAD_FUSIONS.get(node.op_type, ()):
+        for must_separate in BAD_FUSIONS.get(node.op_type, ()):
             for position, value in enumerate(node.inputs):
-                if reading.made_by(value) is not None and must_part(node, position):
+                if reading.made_by(value) is not None and must_separate(node, position):
                     _insert_barrier(editor, node, position)
         if node.op_type == "MatMul":
             _multiply_by_column(editor, node)
         elif node.op_type in ("Add", "Sub", "Mul", "Div"):
             _keep_nearly_neutral(editor, node, node in show_signs)
+        elif node.op_type == "Sqrt" and normalisations.is_near_miss(node, has_accurate_layer_norm):
+            _insert_barrier(editor, node, 0)
+        elif node.op_type == "Transpose" and _is_idle(node):
+            # In 1.20 a Gemm beside it is transposed all the same.
+            editor.replace(node, reading.operand(node, 0))
         elif node.op_type == "Where" and node in show_signs:
             zero_signs.select_exactly(editor, node)
 
 
+def _is_idle(transpose: ir.Node) -> bool:
+    order = list(reading.attribute(transpose, "perm", (1, 0)))
+    return order == sorted(order)
+
+
 def _insert_barrier(editor: Editor, node: ir.Node, position: int) -> None:
-    """Hide an operand's producer behind a node that changes nothing, and that the runtime keeps."""
+    """Put a node before an operand that changes nothing, and that the runtime does not remove."""
     value = reading.operand(node, position)
     if node.op_type == "Reshape":
         barrier = editor.draft(node, "Concat", [value], {"axis": 0}, [value])
-    elif (shape := reading.sizes_of(value)) is None:
+    elif (shape := reading.sizes_of(value)) is None or node.op_type == "BatchNormalization":
         barrier = editor.draft(node, "Max", [value, value], {}, [value])
     elif copy := _opaque_copy(editor, node, value, len(shape)):
         barrier = copy

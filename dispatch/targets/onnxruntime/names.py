@@ -28,7 +28,7 @@ class PortableTarget(BaseTarget):
 
     def passes(self, judge: Judge) -> Sequence[Pass]:
         """Return the workarounds that suit any provider."""
-        return workarounds.passes(judge, provider=None)
+        return workarounds.passes(judge, None, _WRONG)
 
 
 def _onnxruntime(rest: str) -> KernelTarget:

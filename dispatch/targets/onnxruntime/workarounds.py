@@ -14,9 +14,13 @@ from dispatch.targets.onnxruntime import (
     kernel_faults,
     load_time,
     long_sums,
+    older_releases,
 )
 from dispatch.targets.onnxruntime.sessions import CPU
+from dispatch.targets.quirks import Quirks
 
+# A key in a node's `meta`: the workarounds that are already around it.
+_APPLIED = "dispatch.workarounds"
 _INACCURACIES = {
     "tails of activations": accuracy_quirks.keep_tails,
     "casts to float8": accuracy_quirks.overflow_float8,
@@ -24,7 +28,7 @@ _INACCURACIES = {
 }
 
 
-def passes(judge: Judge, provider: str | None) -> list[Pass]:
+def passes(judge: Judge, provider: str | None, quirks: Quirks) -> list[Pass]:
     """Return the workarounds for a provider, or for any provider if it is None."""
 
     def workaround(fault: str, change: Callable[[Editor], None]) -> Pass:
@@ -41,9 +45,30 @@ def passes(judge: Judge, provider: str | None) -> list[Pass]:
         if provider in (CPU, None):
             half_rounding.keep(editor, in_layers=provider == CPU)
 
+    centres = quirks.release >= older_releases.ACCURATE_LAYER_NORM
     return [
         workaround("fused kernels", kernel_faults.work_around),
         workaround("dropped float16 roundings", keep_roundings),
         *(workaround(*pair) for pair in _INACCURACIES.items() if provider in (CPU, None)),
-        workaround("rewrites on loading", load_time.work_around),
+        workaround("faults on some inputs", lambda editor: _wrap_nodes(editor, judge, quirks)),
+        workaround("rewrites on loading", lambda editor: load_time.work_around(editor, centres)),
     ]
+
+
+def _wrap_nodes(editor: Editor, judge: Judge, quirks: Quirks) -> None:
+    """Apply the workaround of each quirk of each node, and of the nodes that those add."""
+    waiting = list(reading.all_nodes(editor.model.graph))
+    while waiting:
+        node = waiting.pop()
+        applied = node.meta.get(_APPLIED, ())
+        for quirk in quirks.of(judge.describe(node)) if node in quirks else ():
+            if quirk.workaround is None or quirk.workaround in applied:
+                continue
+            node.meta[_APPLIED] = applied = (*applied, quirk.workaround)
+            steps = accuracy_quirks.Steps(editor, node)
+            if (results := quirk.workaround(steps)) is not None:
+                # The audit rewrites or reports any of these nodes that the target lacks.
+                editor.insert(node, *steps.drafts, must=True)
+                editor.replace(node, *results, must=True)
+                waiting += steps.drafts
+                break

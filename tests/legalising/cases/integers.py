@@ -16,6 +16,12 @@ CASES = {
     "product_by_halving": [
         Case("ReduceProd", LARGE + 1, [1], keepdims=0, truth=lambda x, _: x.prod(1))
     ],
+    "extreme_by_halves": [
+        Case(op_type, numbers, [axis], keepdims=axis)
+        for op_type in ("ReduceMax", "ReduceMin")
+        for numbers in (LARGE, -LARGE, np.stack([edges(np.int64), edges(np.int64)[::-1]]))
+        for axis in (0, 1)
+    ],
     "product_of_unsigned": [
         Case("MatMulInteger", edges(np.int8)[None], edges(np.int8)[:, None], truth="reference")
     ],
