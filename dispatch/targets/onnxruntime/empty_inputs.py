@@ -149,7 +149,7 @@ def _count_axes_from_the_start(steps: Steps) -> list[ir.Value] | None:
     axes = [axis % rank for axis in axes]
     if name not in node.attributes:
         return steps.repeat([node.inputs[0], steps.editor.integers(axes)])
-    return steps.repeat(node.inputs, **{name: axes[0] if name == "axis" else axes})
+    return steps.repeat(node.inputs, (), **{name: axes[0] if name == "axis" else axes})
 
 
 def _spatial_axes(node: ir.Node) -> range:

@@ -49,9 +49,10 @@ def _is_idle(transpose: ir.Node) -> bool:
 def _insert_barrier(editor: Editor, node: ir.Node, position: int) -> None:
     """Put a node before an operand that changes nothing, and that the runtime does not remove."""
     value = reading.operand(node, position)
-    if node.op_type == "Reshape":
+    if node.op_type in ("Reshape", "BatchNormalization"):
+        # Their fusions look through a Reshape.
         barrier = editor.draft(node, "Concat", [value], {"axis": 0}, [value])
-    elif (shape := reading.sizes_of(value)) is None or node.op_type == "BatchNormalization":
+    elif (shape := reading.sizes_of(value)) is None:
         barrier = editor.draft(node, "Max", [value, value], {}, [value])
     elif copy := _opaque_copy(editor, node, value, len(shape)):
         barrier = copy

@@ -18,16 +18,17 @@ def is_near_miss(root: ir.Node, may_centre: bool) -> bool:
     Args:
         may_centre: Whether the runtime's kernel is accurate enough to take the mean away too.
     """
+    totals = producers(root.inputs[0], "Add")
     means = [
-        mean
-        for total in producers(root.inputs[0], "Add")
-        for term in total.inputs
-        for mean in producers(term, "ReduceMean")
+        mean for total in totals for term in total.inputs for mean in producers(term, "ReduceMean")
     ]
     if not any(producers(mean.inputs[0], "Pow") for mean in means):
         return False
     layer = normalisation.read(root)
     if layer is None or (width := (sizes_of(layer.source) or ())[-1:]) == (1,):
+        return True
+    # In 1.26 epsilon is read only from the second operand.
+    if not any(producers(total.inputs[0], "ReduceMean") for total in totals):
         return True
     for centring in producers(layer.source, "Sub"):
         if any(producers(value, "ReduceMean") for value in centring.inputs):
