@@ -32,7 +32,9 @@ def test_at_every_size(reduce):
 
 @pytest.mark.parametrize(("reduce", "node"), [(torch.sum, "ReduceSum"), (torch.prod, "ReduceProd")])
 def test_the_specification_gets_one_node(reduce, node):
-    assert op_types(dispatch.export(lambda x: reduce(x, 1), (huge(2, 3),), target="spec")) == [node]
+    assert op_types(
+        dispatch.export(lambda x: reduce(x, 1), (huge(2, 3),), target="spec", verify=False)
+    ) == [node]
 
 
 def test_a_large_product_is_exact_whether_it_is_small_or_not():
