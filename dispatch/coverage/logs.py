@@ -4,11 +4,13 @@ import functools
 import pathlib
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 from dispatch.coverage import literals
 
 MAX_LINE_LENGTH = 100_000
+MAX_LINES = 200_000
+MAX_BYTES = 32 * 2**20
 
 _SUFFIXES = (".txt", ".log")
 _OPERATOR = r"(?P<operator>\w+(?:\.|::)\w+(?:\.\w+)?)"
@@ -61,18 +63,22 @@ def files_in(paths: Iterable[str]) -> list[pathlib.Path]:
 def read(path: pathlib.Path) -> Iterator[LoggedCall | BadLine]:
     """Yield each call and each bad line. A leading title, or a table's footer, is neither."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        # The suite's folder is part of the name, because file names repeat across suites.
-        model = f"{path.resolve().parent.name}/{path.stem.removesuffix('_training')}"
-        yield from _read(file, str(path), model)
+        text = file.read(MAX_BYTES + 1)  # A pipe has no size.
+    if len(text) > MAX_BYTES or text.count("\n") > MAX_LINES:
+        limit = f"{MAX_BYTES >> 20} MB or {MAX_LINES:,} lines"
+        raise ValueError(f"{path} is over the limit of {limit}; split it")
+    # The suite's folder is part of the name, because file names repeat across suites.
+    model = f"{path.resolve().parent.name}/{path.stem.removesuffix('_training')}"
+    yield from _read(text.split("\n"), str(path), model)
 
 
-def _read(file: TextIO, name: str, model: str) -> Iterator[LoggedCall | BadLine]:
+def _read(lines: list[str], name: str, model: str) -> Iterator[LoggedCall | BadLine]:
     operator: str | None = None
     has_data = is_table = False
     strays: list[BadLine] = []
-    for number, text in enumerate(_lines(file), 1):
+    for number, text in enumerate(map(str.strip, lines), 1):
         try:
-            if text is None:
+            if len(text) > MAX_LINE_LENGTH:
                 raise ValueError(f"the line is longer than the limit of {MAX_LINE_LENGTH:,}")
             if header := _HEADER.fullmatch(text):
                 operator, is_table = header["operator"], False
@@ -103,17 +109,6 @@ def _read(file: TextIO, name: str, model: str) -> Iterator[LoggedCall | BadLine]
         yield BadLine(name, 0, "it holds no operator log or table in UTF-8")
     elif not is_table:
         yield from strays
-
-
-def _lines(file: TextIO) -> Iterator[str | None]:
-    """Yield each line without holding an overlong one, for which None stands."""
-    while text := file.readline(MAX_LINE_LENGTH + 1):
-        if len(text.rstrip("\n")) <= MAX_LINE_LENGTH:
-            yield text.strip()
-            continue
-        while text and not text.endswith("\n"):
-            text = file.readline(MAX_LINE_LENGTH)
-        yield None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -16,9 +16,14 @@ from dispatch.diagnostics.report import DispatchError
 from dispatch.matching import operators
 from dispatch.matching.operators import Operator
 from dispatch.options import Options
+from dispatch.processes import serving
+from dispatch.processes.child import CallError, Child
 
 FORMAT = "aten-dispatch-scan"
 VERSION = 1
+MAX_SECONDS, MAX_GIGABYTES, MAX_OVERSIZED = 5, 4, 3
+# Probes of a runtime take their time in another process.
+_WALL_SECONDS = 600
 
 # No export meets these calls, so they count neither for coverage nor against it.
 _OUT_OF_SCOPE = (Status.BACKWARD, Status.REMOVED)
@@ -63,7 +68,9 @@ class Scan:
         self.models: dict[str, Tally] = collections.defaultdict(Tally)
         self.bad_lines: list[BadLine] = []
         self.errors: list[Diagnostic] = []
-        self._prover = Surveyor(options)
+        self._surveyor = Surveyor(options)
+        self._child = Child(self._judge, prefers_fork=True)
+        self._oversized = 0
         self._judged: dict[object, Support] = {}
         for file in files:
             for item in logs.read(file):
@@ -71,11 +78,16 @@ class Scan:
                     self.bad_lines.append(item)
                 else:
                     self._add(item)
+        self._child.close()
 
     def _add(self, call: LoggedCall) -> None:
         key = call.operator, _signature(call.args), _signature(call.kwargs)
         if (support := self._judged.get(key)) is None:
-            support = self._judged[key] = self._judge(call)
+            try:
+                support = self._judged[key] = self._child.call(call, seconds=_WALL_SECONDS)
+            except CallError as error:
+                self._refuse(call, error)
+                return
             if support.error is not None:
                 place = Location(file=call.file, line=call.line)
                 self.errors.append(dataclasses.replace(support.error, location=place))
@@ -83,7 +95,20 @@ class Scan:
         for tally in (self.total, self.operators[call.operator], self.models[call.model]):
             tally.add(support, call.times)
 
+    def _refuse(self, call: LoggedCall, error: CallError) -> None:
+        limit = f"the limit of {MAX_SECONDS} seconds and {MAX_GIGABYTES} GB for one call"
+        line = BadLine(call.file, call.line, f"the call is too large for {limit}: {error}")
+        self.bad_lines.append(line)
+        self._oversized += 1
+        if self._oversized >= MAX_OVERSIZED:
+            raise ValueError(f"{line}; the scan stops after {MAX_OVERSIZED} such calls")
+
     def _judge(self, call: LoggedCall) -> Support:
+        """This runs in a child process: a short line can ask for millions of results or steps."""
+        with serving.limited(MAX_SECONDS, MAX_GIGABYTES):
+            return self._support(call)
+
+    def _support(self, call: LoggedCall) -> Support:
         operator = _functional(call.operator)
         if operator is None:
             if call.operator.lower().startswith(("aten", "prims")):
@@ -96,7 +121,7 @@ class Scan:
         wanted = {slot.name for slot in operator.slots or () if slot.required}
         defaults = {slot.name: slot.default for slot in slots if not slot.required}
         kwargs = {name: defaults[name] for name in wanted & defaults.keys()} | call.kwargs
-        return self._prover.judge(operator, call.args, kwargs, tell_decomposed=True)
+        return self._surveyor.judge(operator, call.args, kwargs, tell_decomposed=True)
 
     def to_document(self) -> dict[str, Any]:
         """Return the JSON format."""

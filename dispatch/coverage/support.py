@@ -93,6 +93,8 @@ class Surveyor:
                 translation = self._prover.prove(match, bound, list[ir.Node]())
         except DispatchError as error:
             return Support(Status.UNKNOWN, error.diagnostics[0].headline)
+        except MemoryError:
+            raise
         except Exception as error:
             return Support(Status.UNKNOWN, f"torch refuses the call: {describe_exception(error)}")
         found = findings.explain(self._prover, match, translation, LazyLocation())

@@ -2,48 +2,113 @@
 
 import graphlib
 import io
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import onnx
 import onnx.inliner
 
+from dispatch.processes import serving
+
 # Shapes, axes and other constants that decide a verdict are far smaller than this.
 _LARGEST_KEPT = 4096
+_LARGEST_LOADED = 2**28
 _DEEPEST = 100
-_MOST_NODES = 2_000_000
+MAX_NODES, MAX_MEGABYTES, MAX_SECONDS, _MAX_GIGABYTES = 100_000, 32, 15, 8
+# protobuf reads no larger file.
+_MAX_FILE_BYTES = 2**31
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 _TENSOR = onnx.TensorProto.DESCRIPTOR
 _DATA_FIELDS = {field.number for field in _TENSOR.fields if field.name.endswith("_data")}
+# Stands for the location of weights that are in the file itself.
+UNREAD = "<unread>"
 _ELSEWHERE = onnx.TensorProto(
     data_location=onnx.TensorProto.EXTERNAL,
-    external_data=[onnx.StringStringEntryProto(key="location", value="unread")],
+    external_data=[onnx.StringStringEntryProto(key="location", value=UNREAD)],
 ).SerializeToString()
 
 
-def read_typed(path: str) -> bytes:
-    """Return the file's model with no weights, its functions inlined and its values typed."""
+def read_typed(path: str) -> tuple[bytes, str]:
+    """Return the file's model with no weights, its functions inlined and its values typed.
+
+    Also return what is inconsistent in its types and shapes, if anything is.
+    """
+    with serving.limited(MAX_SECONDS, _MAX_GIGABYTES):
+        model = _read(path)
+        _check_size(model)
+        _check_text(model)
+        if any(not 0 < item.version < 2**31 for item in model.opset_import):
+            raise ValueError("the number of an opset is out of range")
+        for item in (*model.opset_import, *_nodes(model.graph.node)):
+            if item.domain == "ai.onnx":
+                item.domain = ""
+        _check_names(model.graph, frozenset())
+        if model.functions:
+            _check_calls(model)
+            _adopt_opsets(model)
+            model = onnx.inliner.inline_local_functions(model)
+        try:
+            typed, fault = onnx.shape_inference.infer_shapes(model, False, True, True), ""
+        except onnx.shape_inference.InferenceError as error:
+            typed, fault = onnx.shape_inference.infer_shapes(model, data_prop=True), str(error)
+        _check_size(typed)
+        return typed.SerializeToString(), fault
+
+
+def load_with(load: Callable[[str], object], path: str, scratch: str) -> None:
+    """Have a runtime load a file. Where its weights are large or elsewhere, they become inputs."""
+    with serving.limited(MAX_SECONDS, _MAX_GIGABYTES):
+        with open(path, "rb") as file:
+            is_small = file.seek(0, os.SEEK_END) <= _LARGEST_LOADED
+        model = onnx.load(path, "protobuf", load_external_data=False) if is_small else _read(path)
+        if _make_weights_inputs(model.graph, model.graph):
+            onnx.save(model, path := scratch, "protobuf")
+        load(path)
+
+
+def _make_weights_inputs(graph: onnx.GraphProto, main: onnx.GraphProto) -> bool:
+    """Return whether the graph had any tensor whose data is not in it."""
+
+    def is_absent(tensor: onnx.TensorProto) -> bool:
+        return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
+
+    absent = {item.name: item for item in graph.initializer if is_absent(item)}
+    for place in reversed(range(len(graph.node))):
+        node = graph.node[place]
+        if node.op_type == "Constant" and any(is_absent(item.t) for item in node.attribute):
+            absent[node.output[0]] = graph.node.pop(place).attribute[0].t
+    declared = {value.name for value in main.input}
+    for name in absent.keys() - declared:
+        tensor = absent[name]
+        main.input.append(onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+    for place in reversed(range(len(graph.initializer))):
+        if graph.initializer[place].name in absent:
+            del graph.initializer[place]
+    inner = [_make_weights_inputs(body, main) for node in graph.node for body in _subgraphs(node)]
+    return bool(absent) or any(inner)
+
+
+def _check_size(model: onnx.ModelProto) -> None:
+    if model.ByteSize() > MAX_MEGABYTES << 20:
+        raise OverflowError(f"without its weights it is over the limit of {MAX_MEGABYTES} MB")
+    if next(itertools.islice(_nodes(model.graph.node), MAX_NODES, None), None) is not None:
+        raise OverflowError(f"it is over the limit of {MAX_NODES:,} nodes")
+
+
+def _read(path: str) -> onnx.ModelProto:
     with open(path, "rb") as file:
         if file.read(24).startswith(b"version https://git-lfs"):
             raise ValueError("it is a Git LFS pointer; run `git lfs pull`")
         size = file.seek(0, os.SEEK_END)
+        if size > _MAX_FILE_BYTES:
+            raise OverflowError("it is over ONNX's limit of 2 GB; save its weights beside it")
         file.seek(0)
-        model = onnx.ModelProto.FromString(_stripped(file, size, onnx.ModelProto.DESCRIPTOR, 0))
+        model = onnx.load_from_string(_stripped(file, size, onnx.ModelProto.DESCRIPTOR, 0))
     if not (model.ir_version and model.HasField("graph") and model.opset_import):
         raise ValueError("it lacks an IR version, a graph or an opset" if size else "it is empty")
-    _check_text(model)
-    if any(not 0 < item.version < 2**31 for item in model.opset_import):
-        raise ValueError("the number of an opset is out of range")
-    for item in (*model.opset_import, *_nodes(model.graph.node)):
-        if item.domain == "ai.onnx":
-            item.domain = ""
-    _check_names(model.graph, frozenset())
-    if model.functions:
-        _check_calls(model)
-        _adopt_opsets(model)
-        model = onnx.inliner.inline_local_functions(model)
-    return bytes(onnx.shape_inference.infer_shapes(model, data_prop=True).SerializeToString())
+    return model
 
 
 def _stripped(file: IO[bytes], end: int, message: Any, depth: int) -> bytes:
@@ -171,8 +236,8 @@ def _check_calls(model: onnx.ModelProto) -> None:
             sizes[name] = sum(sizes[inner] for inner in bodies[name]) if name in bodies else 1
     except graphlib.CycleError as error:
         raise ValueError(f"its function {error.args[1][0][1]} calls itself") from None
-    if sum(sizes.get(name, 1) for name in calls(model.graph.node)) > _MOST_NODES:
-        raise ValueError(f"its functions unfold to more than {_MOST_NODES:,} nodes")
+    if sum(sizes.get(name, 1) for name in calls(model.graph.node)) > MAX_NODES:
+        raise OverflowError(f"its functions unfold past the limit of {MAX_NODES:,} nodes")
 
 
 def _adopt_opsets(model: onnx.ModelProto) -> None:

@@ -39,11 +39,12 @@ class Child:
     """A function that runs in another process, which starts on first use and after each death.
 
     The process is a fresh interpreter. A function that cannot be carried to one, such as a closure
-    over a device handle, runs in a fork of this process instead.
+    over a device handle, runs in a fork of this process instead. So does any function with
+    `prefers_fork`, where there are forks: that saves importing torch again.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], prefers_fork: bool = False) -> None:
+        self._function, self._prefers_fork = function, prefers_fork
         self._process: _Process | None = None
         self._lock = threading.Lock()
 
@@ -59,7 +60,7 @@ class Child:
         """Return the function's result, or raise a CallError."""
         with self._lock:
             if not self.is_running:
-                self._process = _start(self._function)
+                self._process = _start(self._function, self._prefers_fork)
             assert self._process is not None
             try:
                 succeeded, result = self._process.ask((arguments, seconds), seconds)
@@ -112,14 +113,18 @@ class _Process:
             self.end()
             raise DeathError(f"it gave no answer within {seconds:g} seconds", overran=True)
         if answer[1] is _DEAD:
-            raise DeathError(f"it crashed ({_describe_exit(self.end() or 0)})")
+            if (code := self.end() or 0) == -serving.OUT_OF_TIME:
+                raise DeathError("it used up its processor time", overran=True)
+            raise DeathError(f"it crashed ({_describe_exit(code)})")
         return answer
 
 
 _DEAD = object()
 
 
-def _start(function: Callable[..., Any]) -> _Process:
+def _start(function: Callable[..., Any], prefers_fork: bool) -> _Process:
+    if prefers_fork and hasattr(os, "fork"):
+        return _fork(function)
     try:
         pickled = cloudpickle.dumps(function)
     except Exception as error:
@@ -132,9 +137,7 @@ def _start(function: Callable[..., Any]) -> _Process:
         process.end()
     if not hasattr(os, "fork"):
         raise TypeError(f"cannot send {function!r} to a child process: {obstacle}")
-    process = _fork(function)
-    process.ask(None, START_SECONDS)
-    return process
+    return _fork(function)
 
 
 def _spawn() -> _Process:
@@ -174,7 +177,9 @@ def _fork(function: Callable[..., Any]) -> _Process:
     def wait() -> int:
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
-    return _Process(pid, wait, os.fdopen(requests, "wb"), os.fdopen(answers, "rb"))
+    process = _Process(pid, wait, os.fdopen(requests, "wb"), os.fdopen(answers, "rb"))
+    process.ask(None, START_SECONDS)
+    return process
 
 
 def _kill(pid: int) -> None:

@@ -1,14 +1,18 @@
 """The loop that a child process runs. It imports nothing heavy, so that a child starts quickly."""
 
+import contextlib
 import faulthandler
 import os
 import pickle
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 # The parent ends a child that overruns. This later limit is for a child whose parent has died.
 _SPARE_SECONDS = 10
+# The signal that ends a process which is past its `limited` time. Windows has none.
+OUT_OF_TIME = getattr(signal, "SIGPROF", 0x7FFF)
 
 
 def main() -> None:
@@ -58,6 +62,26 @@ def silence() -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+@contextlib.contextmanager
+def limited(seconds: float, gigabytes: int) -> Iterator[None]:
+    """In a child, bound a block's memory and its processor time, however busy the machine is."""
+    if sys.platform == "win32":
+        yield
+        return
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    with contextlib.suppress(ValueError, OSError):  # The process may have a lower limit already.
+        resource.setrlimit(resource.RLIMIT_DATA, (gigabytes << 30, before[1]))
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def describe(error: BaseException) -> str:

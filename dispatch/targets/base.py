@@ -45,8 +45,12 @@ class BaseTarget:
         return specification.judge(node)
 
     def defines(self, node: TypedNode) -> bool:
-        """Say whether the runtime adds this operator to the standard domain."""
+        """Say whether the runtime has this operator of the standard domain, though ONNX has not."""
         return False
+
+    def fails_when_run(self, node: TypedNode) -> bool:
+        """Say whether a node that `judge` refuses spoils every run, even of a file that loads."""
+        return True
 
     def passes(self, judge: "Judge") -> Sequence[ir.passes.PassBase]:
         """Return the passes that adapt a model to the runtime, such as workarounds for its bugs.

@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from tests.helpers import difference, export_right, op_types, refusal
+import dispatch
+from tests.helpers import difference, export_right, load, op_types, refusal
 from tests.overloads.cases.models import Recurrent
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(flex_attention|[Ss]parse|oneDNN).*")
@@ -206,3 +207,18 @@ def test_a_failure_names_the_users_line_and_a_way_out(function, shapes, line, wa
 def test_a_sparse_input_is_refused_with_a_way_out():
     (found,) = refusal(lambda a, x: a @ x, torch.eye(3).to_sparse(), torch.ones(3, 2)).diagnostics
     assert "indices and values" in found.help
+
+
+@pytest.mark.parametrize("opset", [20, 23])
+def test_a_dynamic_axis_of_an_attention_mask_may_be_one(opset):
+    def attend(q, mask):
+        return torch.nn.functional.scaled_dot_product_attention(q, q, q, mask)
+
+    q, shapes = torch.randn(3, 4, 5, 8), ({0: "n", 2: "t"}, {0: "masks", 2: "rows", 3: "columns"})
+    options = {"dynamic_shapes": shapes, "opset_version": opset}
+    run = load(dispatch.export(attend, (q, torch.randn(3, 1, 5, 5)), **options))
+    for shape in [(3, 1, 1, 5), (1, 1, 5, 5), (3, 1, 5, 1)]:
+        mask = torch.randn(shape)
+        torch.testing.assert_close(run(q, mask)[0], attend(q, mask))
+    with pytest.raises(Exception, match="out of data bounds"):
+        run(q, torch.randn(3, 1, 7, 5))

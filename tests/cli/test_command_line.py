@@ -194,3 +194,13 @@ def test_real_logs_and_a_real_table(run):
     )
     _, table, err = scan(run, SHARED / "data/operator_table.txt")
     assert (table["lines"], err) == (100, "")
+
+
+def test_an_oversized_call_or_log_is_refused_and_the_rest_is_read(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("dispatch.coverage.scanning.MAX_SECONDS", 2)
+    lines = [f"cnt: 1, ((T([{size}], f32),), {{}})" for size in (10_000_000, 3)]
+    (log := tmp_path / "log.txt").write_text("\n".join(["Operator: aten.unbind.int", *lines]))
+    status, out, err = run("scan", log)
+    assert status == 2 and "log.txt:2: the call is too large" in err and "1 calls" in out
+    log.write_text("\n" * 200_001)
+    assert "over the limit of 32 MB or 200,000 lines" in run("scan", log)[2]

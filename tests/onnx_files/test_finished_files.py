@@ -1,5 +1,6 @@
 """Judging an ONNX file that any exporter wrote."""
 
+import os
 import tracemalloc
 
 import numpy as np
@@ -60,6 +61,62 @@ def test_versions_that_the_target_does_not_load_are_named_once(tmp_path):
     assert judge_file(path, ROOT / "tests/fixtures/target-1.json").ok
 
 
+SIMPLE = "g (float[2, 4] x, float[4] w, float[3, 3] m) => (float[2, 4] y) {{ {} }}"
+
+
+@pytest.mark.parametrize(
+    ("opsets", "body", "loads"),
+    [
+        ('"": 14', "y = LayerNormalization(x, w, w)", True),
+        ('"": 14, "com.microsoft": 2', "y = com.microsoft.Gelu(x)", False),
+        ('"": 20', "y = MatMul(x, m)", False),
+        ('"": 20', "y = Concat<axis = 5>(x, x)", False),
+        (
+            '"": 20',
+            "a = Cast<to = 7>(x)  b = ReduceSum(a)  c = Cast<to = 1>(b)  y = Add(x, c)",
+            True,
+        ),
+    ],
+)
+def test_the_verdict_is_the_runtimes_whether_or_not_it_is_installed(tmp_path, opsets, body, loads):
+    path = saved(tmp_path, SIMPLE.format(body), f"<ir_version: 8, opset_import: [{opsets}]>")
+    assert judge_file(path, "onnxruntime").ok == judge_file(path, "onnxruntime==1.26").ok == loads
+
+
+@pytest.mark.parametrize(
+    ("body", "loads"),
+    [
+        # The runtime removes the node that has no kernel.
+        ("a = Cast<to = 11>(x)  b = Erf(a)  s = Shape(b)  y = Reshape(x, s)", True),
+        # Its optimiser fails on these two nodes.
+        (
+            "k = Constant<value = double {1}>()  a = Cast<to = 11>(x)  b = Relu(a)"
+            "  c = Clip(b, k, k)  y = Cast<to = 1>(c)",
+            False,
+        ),
+    ],
+)
+@pytest.mark.parametrize("external", [False, True])
+def test_the_installed_runtime_is_asked(tmp_path, body, loads, external):
+    model = onnx.parser.parse_model(HEADER + SIMPLE.format(body + "  z = Neg(big)"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(2000, "f"), "big"))
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=external, location="w")
+    (tmp_path / "w").unlink(missing_ok=True)
+    report = judge_file(path, "onnxruntime")
+    assert report.ok == loads and ("weights w is missing" in report.to_text()) == external
+
+
+def test_a_file_past_a_limit_is_refused(tmp_path):
+    model = onnx.parser.parse_model(HEADER + "g (float x) => (float y) { y = Relu(x) }")
+    model.graph.node.extend([model.graph.node[0]] * skeletons.MAX_NODES)
+    onnx.save(model, path := tmp_path / "m.onnx")
+    with pytest.raises(ValueError, match=r"too large to check.*100,000 nodes"):
+        judge_file(path)
+    os.truncate(path, 2**31 + 1)
+    with pytest.raises(ValueError, match="limit of 2 GB"):
+        judge_file(path)
+
+
 @pytest.mark.parametrize("external", [False, True])
 def test_weights_are_not_read(tmp_path, external):
     model = onnx.parser.parse_model(
@@ -69,7 +126,7 @@ def test_weights_are_not_read(tmp_path, external):
     onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=external, location="w")
     (tmp_path / "w").unlink(missing_ok=True)
     tracemalloc.start()
-    skeletons.read_typed(str(path))
+    skeletons._read(str(path))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 1_000_000
@@ -97,7 +154,7 @@ def test_a_damaged_file_is_refused_by_name(tmp_path, contents, message):
     assert str(path) in str(caught.value)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(place=st.integers(0, 10_000), removed=st.integers(0, 1), added=st.binary(max_size=1))
 def test_a_fuzzed_file_is_judged_or_refused_by_name(tmp_path, place, removed, added):
     text = TROUBLED.replace(

@@ -11,7 +11,13 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from dispatch._torch import internals, patching
-from dispatch.capture.substitutes import composites, matrix_norms, size_readers, sparse
+from dispatch.capture.substitutes import (
+    attention_masks,
+    composites,
+    matrix_norms,
+    size_readers,
+    sparse,
+)
 from dispatch.overloads.randomness.uniform import end_of_integers
 
 _SCALE_FOR_EACH_TOKEN = "quantized_decomposed.choose_qparams_per_token"
@@ -23,7 +29,11 @@ def are_needed(program: ExportedProgram, is_dynamic: bool) -> bool:
     calls = (str(node.target).removesuffix(".default") for node in program.graph.nodes)
     is_mistyped = not _WITH_WRONG_FAKE_RESULTS.isdisjoint(calls)
     tests = [sparse.occurs_in, composites.has_wrong_shapes]
-    tests += [matrix_norms.occur_in, size_readers.occur_in] if is_dynamic else []
+    tests += (
+        [matrix_norms.occur_in, size_readers.occur_in, attention_masks.occur_in]
+        if is_dynamic
+        else []
+    )
     return is_mistyped or any(test(program) for test in tests)
 
 
@@ -59,6 +69,7 @@ class _Substituting(torch.overrides.TorchFunctionMode):
             Tensor.random_: _random,
             **matrix_norms.SUBSTITUTES,
             **size_readers.SUBSTITUTES,
+            **attention_masks.SUBSTITUTES,
             internals.grouped_mm: _grouped_mm,
             internals.pack_sequence: self._pack,
             internals.pad_sequence: self._pad,

@@ -26,7 +26,7 @@ from dispatch.targets.onnxruntime.contrib import table as contrib_table
 from dispatch.targets.onnxruntime.runtime_schemas import RuntimeSchemas
 from dispatch.targets.onnxruntime.sessions import CPU, MICROSOFT
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict
-from dispatch.targets.quirks import Quirks
+from dispatch.targets.quirks import Effect, Quirks
 from dispatch.targets.runner import Runner
 
 _OPEN_ENDED = 2**31 - 1
@@ -131,7 +131,12 @@ class KernelTarget(BaseTarget):
 
     def defines(self, node: TypedNode) -> bool:
         """Say whether the node is one of the runtime's own operators."""
-        return self.schemas.of(node) is not None
+        is_standard = schema_of(node.domain, node.op_type, node.opset) is not None
+        return not is_standard and self.schemas.of(node) is not None
+
+    def fails_when_run(self, node: TypedNode) -> bool:
+        """A missing kernel shows on loading, and a wrong value only on some inputs."""
+        return any(quirk.effect is Effect.FAILS for quirk in self._quirks.of(node))
 
     def passes(self, judge: Judge) -> list[Pass]:
         """Return the workarounds for this provider."""
@@ -160,6 +165,8 @@ class KernelTarget(BaseTarget):
     def _look_up(self, node: TypedNode) -> Verdict:
         if not node.domain and node.opset > self.newest_opset:
             return Verdict(False, f"{self.name} loads no opset above {self.max_opset}")
+        if node.domain == MICROSOFT and node.opset > 1:
+            return Verdict(False, f"{self.name} has only version 1 of {MICROSOFT}")
         schema = schema_of(node.domain, node.op_type, node.opset) or self.schemas.of(node)
         if schema is None and node.domain in self.schemas.domains:
             return Verdict(False, f"ONNX Runtime has no operator {node.domain}::{node.op_type}")

@@ -26,6 +26,10 @@ class PortableTarget(BaseTarget):
         """Refuse the nodes that give wrong values."""
         return _WRONG.verdict(node) or super().judge(node)
 
+    def fails_when_run(self, node: TypedNode) -> bool:
+        """The wrong values show only on some inputs."""
+        return False
+
     def passes(self, judge: Judge) -> Sequence[Pass]:
         """Return the workarounds that suit any provider."""
         return workarounds.passes(judge, None, _WRONG)

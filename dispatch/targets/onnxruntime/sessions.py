@@ -136,7 +136,8 @@ def ask(question: str, model: bytes = b"") -> Any:
 
 
 def _is_standard(schema: Any) -> bool:
-    return schema.domain.startswith("ai.onnx") or onnx.defs.has(schema.name, schema.domain)
+    is_in_onnx = onnx.defs.has(schema.name, schema.since_version, schema.domain)
+    return bool(schema.domain.startswith("ai.onnx") or is_in_onnx)
 
 
 def _kernel_record(entry: Any) -> dict[str, Any]:
