@@ -12,7 +12,8 @@ import torch
 
 from dispatch._torch import internals, patching
 
-Listener = Callable[[Any], None]
+# It is given an expression, and the environment that its symbols belong to.
+Listener = Callable[[Any, Any], None]
 
 
 @contextlib.contextmanager
@@ -21,7 +22,7 @@ def listening_to_guards(listener: Listener) -> Iterator[None]:
     learn = internals.learn_condition
 
     def listen(environment: Any, condition: Any) -> Any:
-        listener(condition)
+        listener(condition, environment)
         return learn(environment, condition)
 
     with patching.attribute(internals.ShapeEnv, "_maybe_guard_rel", listen):
@@ -42,7 +43,7 @@ def listening_to_comparisons(listener: Listener) -> Iterator[None]:
             if is_decided or result._expr in (left._expr, right._expr):
                 for size, other in ((left._expr, right._expr), (right._expr, left._expr)):
                     if other in (0, 1) and not size.is_number:
-                        listener(size)
+                        listener(size, left.shape_env)
             return result
 
         return listen
@@ -54,7 +55,7 @@ def listening_to_comparisons(listener: Listener) -> Iterator[None]:
         yield
 
 
-def listening_to_replacements(environment: Any, listener: Listener) -> Any:
+def listening_to_replacements(environment: Any, listener: Callable[[Any], None]) -> Any:
     """Tell the listener of each expression that takes a symbol's place, as when a size is fixed."""
     replace = environment._set_replacement
 
@@ -91,8 +92,8 @@ def test_all() -> None:
         symbol = environment.create_symbol(5, internals.ConstantSource("size"))
         size = environment.create_symintnode(symbol, hint=5)
         with (
-            listening_to_guards(heard["guards"].append),
-            listening_to_comparisons(heard["comparisons"].append),
+            listening_to_guards(lambda *told: heard["guards"].append(told)),
+            listening_to_comparisons(lambda *told: heard["comparisons"].append(told)),
             listening_to_replacements(environment, heard["replacements"].append),
             listening_to_questions(environment, heard["questions"]),
         ):

@@ -53,7 +53,12 @@ class Assumptions:
         if not known and not found.axes:
             return found
         squeezes = conditions.of_squeezes(program)
-        known = [*known, *squeezes, *first_elements.conditions(program)]
+        known = [
+            *known,
+            *conditions.outside_their_bodies(known, program),
+            *squeezes,
+            *first_elements.conditions(program),
+        ]
         on_sizes = [item for item in known if item.expression.free_symbols <= symbols]
         space = Space(found.axes)
         found._try_each(on_sizes, squeezes, space, Trial(source, program, space))

@@ -49,6 +49,9 @@ class Axis:
     size: sympy.Expr
     declared: Declared
 
+    def __hash__(self) -> int:
+        return hash((self.leaf, self.index))
+
     def __str__(self) -> str:
         return self.name if self.index is None else f"{self.name}.shape[{self.index}]"
 

@@ -1,8 +1,10 @@
 """The conditions on sizes that capture relied on, each with the line that it comes from."""
 
+import collections
 import contextlib
 import enum
 import functools
+import itertools
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -56,11 +58,16 @@ class Origin(enum.IntEnum):
 
 
 class Condition(NamedTuple):
-    """Something that was true of the example's sizes, and that the program takes for granted."""
+    """Something that was true of the example's sizes, and that the program takes for granted.
+
+    Attributes:
+        examples: For a condition from inside a body, each symbol with its value in the example.
+    """
 
     expression: Any
     origin: Origin
     location: Location
+    examples: tuple[tuple[Any, Any], ...] = ()
 
     def spelled(self, axes: Sequence[Axis]) -> str:
         """Write the condition as Python, in the inputs' sizes."""
@@ -84,16 +91,19 @@ def recorded() -> Iterator[list[Condition]]:
     """
     found: list[Condition] = []
 
-    def record(expression: Any) -> None:
+    def record(expression: Any, environment: Any) -> None:
         if all(expression != condition.expression for condition in found):
             frame = _asking_frame(sys._getframe())
-            found.append(Condition(expression, _origin_of(frame), _users_line(frame)))
+            is_in_body = frame.f_code.co_filename.startswith(_STRICT_CAPTURE)
+            symbols = sorted(expression.free_symbols, key=str) if is_in_body else []
+            examples = tuple((item, internals.example_size(environment, item)) for item in symbols)
+            found.append(Condition(expression, _origin_of(frame), _users_line(frame), examples))
 
-    def record_not_empty(size: Any) -> None:
+    def record_not_empty(size: Any, environment: Any) -> None:
         # Operators ask this all the time, and their translations allow for either answer.
         origin = _origin_of(_asking_frame(sys._getframe()))
         if origin is not Origin.OPERATOR and size.is_integer:
-            record(sympy.Ne(size, 0, evaluate=False))
+            record(sympy.Ne(size, 0, evaluate=False), environment)
 
     token = tracing.ON_ATTEMPT.set(found.clear)
     try:
@@ -129,6 +139,30 @@ def _origin_of_file(file: str) -> Origin:
         return Origin.OWN_MODEL
     is_model = locations.is_users_file(file) or file.startswith(_TORCHS_LAYERS)
     return Origin.INSTALLED_MODEL if is_model else Origin.OPERATOR
+
+
+def outside_their_bodies(known: Sequence[Condition], program: ExportedProgram) -> list[Condition]:
+    """Restate the conditions from inside `cond` or `while_loop` in the program's own sizes.
+
+    torch traces a body with new symbols, of which only the values in the example are known. Each
+    is taken for every size that goes into a body and has that value.
+    """
+    sizes = collections.defaultdict(set)
+    for node in program.graph.nodes:
+        if isinstance(node.target, internals.HigherOrderOperator):
+            for example in map(example_of, node.all_input_nodes):
+                for size in example.shape if torch.is_tensor(example) else [example]:
+                    if isinstance(size, torch.SymInt) and not internals.depends_on_data(size):
+                        sizes[internals.hint_of(size)].add(internals.expression_of(size))
+    found = []
+    for condition in known:
+        examples = dict(condition.examples)
+        options = [sorted(sizes.get(number, ()), key=str) for number in examples.values()]
+        for chosen in itertools.product(*options) if examples else ():
+            with sympy.evaluate(False):
+                restated = condition.expression.xreplace(dict(zip(examples, chosen, strict=True)))
+            found.append(condition._replace(expression=restated))
+    return found
 
 
 def left_in(program: ExportedProgram, axes: Sequence[Axis]) -> list[Condition]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import sympy
 
+from dispatch.sizes import evaluation
 from dispatch.sizes.axes import Axis, by_symbol
 from dispatch.sizes.conditions import Condition
 
@@ -22,6 +23,8 @@ class Space:
         self.axes = list(axes)
         self.example: Sizes = {axis: axis.example for axis in axes}
         self._by_symbol = by_symbol(axes)
+        # For each choice of sizes, the values of all the expressions evaluated so far.
+        self._known: dict[tuple[int, ...], dict[Any, Any]] = {}
         self._declared = {axis.declared.root: axis.declared for axis in axes}
         self._roots = {
             axis.declared.root: (axis.example - axis.declared.offset) // axis.declared.scale
@@ -31,11 +34,12 @@ class Space:
 
     def value(self, expression: Any, sizes: Sizes) -> Any:
         """Evaluate an expression. What depends on the data stays symbolic."""
-        known = expression.free_symbols & self._by_symbol.keys()
-        numbers = {symbol: sympy.Integer(sizes[self._by_symbol[symbol]]) for symbol in known}
+        key = tuple(sizes[axis] for axis in self.axes)
+        if key not in self._known:
+            self._known[key] = {symbol: sizes[axis] for symbol, axis in self._by_symbol.items()}
         try:
-            return expression.xreplace(numbers)
-        except (ZeroDivisionError, AssertionError, ValueError, TypeError):
+            return sympy.sympify(evaluation.evaluate(expression, self._known[key]))
+        except (ArithmeticError, AssertionError, ValueError, TypeError):
             return sympy.nan  # torch's functions refuse operands that its guards ruled out.
 
     def breaks(self, condition: Condition, sizes: Sizes) -> bool:

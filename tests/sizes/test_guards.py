@@ -51,7 +51,12 @@ CASES = {
         [1.0, 2],
         [-1.0],
     ),
-    "squeeze in an arm": (in_an_arm(lambda x: x * x.squeeze().ndim), N, [1.0, 2], [-1.0]),
+    "squeeze in an arm": (
+        in_an_arm(lambda x: x[None].squeeze().unsqueeze(-1).softmax(0) * x),
+        N,
+        [1.0, 2],
+        [-1.0],
+    ),
 }
 
 
