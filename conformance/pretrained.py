@@ -3,7 +3,7 @@
     python -m conformance.pretrained [--only NAME ...] [--dtypes float32 ...]
 
 The models are downloaded from Hugging Face. Each saved file is then run in plain ONNX Runtime at
-sizes that verification did not try, and its distance from float32 eager is printed beside eager's own.
+sizes that verification did not try. Its error against float32 eager is printed beside eager's own.
 """
 
 import argparse

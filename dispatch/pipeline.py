@@ -81,7 +81,7 @@ def exclusively() -> Iterator[None]:
         try:
             internals.require_all()
             hooks.test_all()
-            with fake_kernels.registered():
+            with fake_kernels.registered(), hooks.silenced():
                 yield
         except DispatchError as error:
             report.log(error.diagnostics)

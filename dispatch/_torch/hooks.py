@@ -4,6 +4,7 @@ A torch that stopped calling one would seem to assume nothing, so each is tested
 """
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,6 +27,24 @@ def listening_to_guards(listener: Listener) -> Iterator[None]:
         return learn(environment, condition)
 
     with patching.attribute(internals.ShapeEnv, "_maybe_guard_rel", listen):
+        yield
+
+
+@contextlib.contextmanager
+def listening_to_branches(listener: Listener) -> Iterator[None]:
+    """Tell the listener of each condition that Python branches on, as it turned out.
+
+    torch takes on no guard for one that follows from an earlier guard, which we may not enforce.
+    """
+    decide = internals.SymNode.guard_bool
+
+    def listen(node: Any, *args: Any, **kwargs: Any) -> Any:
+        condition, answer = node.expr, decide(node, *args, **kwargs)
+        if isinstance(condition, sympy.Basic) and condition.free_symbols:
+            listener(condition if answer else sympy.Not(condition), node.shape_env)
+        return answer
+
+    with patching.attribute(internals.SymNode, "guard_bool", listen):
         yield
 
 
@@ -84,17 +103,27 @@ def set_frame_filter(tracer: Any, keep: Callable[..., Any]) -> None:
     tracer._filter_traceback_frames = keep
 
 
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Keep torch from logging each operator that fails on fake tensors, as trials make some do."""
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    with patching.attribute(logger, "disabled", True):
+        yield
+
+
 def test_all() -> None:
     """Branch on a dynamic size, and raise AD405 unless every hook hears of it."""
-    heard: dict[str, Any] = {"guards": [], "comparisons": [], "replacements": [], "questions": {}}
+    heard: dict[str, Any] = {name: [] for name in ("guards", "branches", "comparisons", "sizes")}
+    heard["questions"] = {}
     try:
         environment = internals.ShapeEnv()
         symbol = environment.create_symbol(5, internals.ConstantSource("size"))
         size = environment.create_symintnode(symbol, hint=5)
         with (
             listening_to_guards(lambda *told: heard["guards"].append(told)),
+            listening_to_branches(lambda *told: heard["branches"].append(told)),
             listening_to_comparisons(lambda *told: heard["comparisons"].append(told)),
-            listening_to_replacements(environment, heard["replacements"].append),
+            listening_to_replacements(environment, heard["sizes"].append),
             listening_to_questions(environment, heard["questions"]),
         ):
             if size != 0 and torch.sym_max(size, 3) > 4:
@@ -103,4 +132,4 @@ def test_all() -> None:
         raise internals.unsupported("keeps dynamic sizes in another way", error) from error
     for name, found in heard.items():
         if not found:
-            raise internals.unsupported(f"does not call the hook for {name} on dynamic sizes")
+            raise internals.unsupported(f"does not call the hook that listens to {name}")

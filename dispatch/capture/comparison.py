@@ -87,6 +87,14 @@ def magnitudes(values: torch.Tensor) -> torch.Tensor:
     return sizes.clamp(min=max(typical, torch.finfo(values.dtype).tiny))
 
 
+def shared_noise(values: torch.Tensor, noise: torch.Tensor) -> float:
+    """Return the relative noise that any element may have, as a few runs miss some worst cases."""
+    if noise.shape != values.shape:
+        return 0.0
+    most = _MOST_SHARED * TOLERANCES.get(values.dtype, 0.0) / _MARGIN
+    return min(float((noise / magnitudes(values)).max()), most)
+
+
 def _difference(
     actual: torch.Tensor,
     expected: torch.Tensor,
@@ -110,9 +118,8 @@ def _difference(
         error, scale = distance(actual, expected), magnitudes(expected)
         allowed = bound * scale
         if noise is not None:
-            # A few runs cannot show every element's worst, so each may borrow from the others.
-            shared = min(_MARGIN * float((noise / scale).max()), _MOST_SHARED * bound)
-            allowed = allowed + torch.maximum(_MARGIN * noise, shared * scale)
+            shared = shared_noise(expected, noise) * scale
+            allowed = allowed + _MARGIN * torch.maximum(noise, shared)
         wrong = error > allowed
         how = f", by a relative error of up to {float((error / scale).max()):.2g}"
     if not wrong.any():

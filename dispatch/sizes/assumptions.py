@@ -85,22 +85,27 @@ class Assumptions:
             else:
                 witness = trial.harm(condition, self._witnesses(condition, holding, space))
             self.fits_example &= witness != space.example
-            if witness is not None and all(witness != harm.witness for harm in self.harms):
+            known_harms = [harm.condition.expression for harm in self.harms]
+            is_repeat = condition.origin is Origin.OPERATOR and any(
+                witness == harm.witness for harm in self.harms
+            )
+            if witness is not None and not is_repeat and condition.expression not in known_harms:
                 if not condition.location.file and (node := trial.odd_node(witness)):
                     condition = condition._replace(location=LazyLocation.of(node).location())
                 self.harms.append(Harm(condition, witness))
 
     def _witnesses(self, condition: Condition, among: list[Condition], space: Space) -> list[Sizes]:
-        """An operator is not tried at sizes that a warning rules out already."""
-        harms = self.harms if condition.origin is Origin.OPERATOR else []
+        """Leave out the sizes that another guard stops already."""
+        harmful = [harm.condition for harm in self.harms]
         witnesses = space.witnesses(condition, among)
-        if not witnesses and condition.origin is Origin.OPERATOR:
+        if not witnesses:
             # It only breaks together with an earlier one, whose trial may have missed the harm.
-            witnesses = space.witnesses(condition, [condition])
+            earlier = [] if condition.origin is Origin.OPERATOR else harmful
+            witnesses = space.witnesses(condition, [*earlier, condition])
+        if condition.origin is not Origin.OPERATOR:
+            return witnesses
         return [
-            sizes
-            for sizes in witnesses
-            if not any(space.breaks(harm.condition, sizes) for harm in harms)
+            sizes for sizes in witnesses if not any(space.breaks(item, sizes) for item in harmful)
         ]
 
     def to_enforce(self) -> list[Condition]:

@@ -2,13 +2,14 @@
 
 import collections
 import contextlib
+import dis
 import enum
 import functools
 import itertools
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import sympy
@@ -62,12 +63,14 @@ class Condition(NamedTuple):
 
     Attributes:
         examples: For a condition from inside a body, each symbol with its value in the example.
+        asker: The function that asked, if that is known.
     """
 
     expression: Any
     origin: Origin
     location: Location
     examples: tuple[tuple[Any, Any], ...] = ()
+    asker: CodeType | None = None
 
     def spelled(self, axes: Sequence[Axis]) -> str:
         """Write the condition as Python, in the inputs' sizes."""
@@ -92,25 +95,47 @@ def recorded() -> Iterator[list[Condition]]:
     found: list[Condition] = []
 
     def record(expression: Any, environment: Any) -> None:
-        if all(expression != condition.expression for condition in found):
-            frame = _asking_frame(sys._getframe())
-            is_in_body = frame.f_code.co_filename.startswith(_STRICT_CAPTURE)
-            symbols = sorted(expression.free_symbols, key=str) if is_in_body else []
-            examples = tuple((item, internals.example_size(environment, item)) for item in symbols)
-            found.append(Condition(expression, _origin_of(frame), _users_line(frame), examples))
+        frame = _asking_frame(sys._getframe())
+        origin = _origin_of(frame)
+        if any(expression == item.expression and origin <= item.origin for item in found):
+            return
+        is_in_body = frame.f_code.co_filename.startswith(_STRICT_CAPTURE)
+        symbols = sorted(expression.free_symbols, key=str) if is_in_body else []
+        examples = tuple((item, internals.example_size(environment, item)) for item in symbols)
+        found.append(Condition(expression, origin, _users_line(frame), examples, frame.f_code))
+
+    def record_of_model(expression: Any, environment: Any) -> None:
+        if _origin_of(_asking_frame(sys._getframe())) is not Origin.OPERATOR:
+            record(expression, environment)
 
     def record_not_empty(size: Any, environment: Any) -> None:
         # Operators ask this all the time, and their translations allow for either answer.
-        origin = _origin_of(_asking_frame(sys._getframe()))
-        if origin is not Origin.OPERATOR and size.is_integer:
-            record(sympy.Ne(size, 0, evaluate=False), environment)
+        if size.is_integer:
+            record_of_model(sympy.Ne(size, 0, evaluate=False), environment)
 
     token = tracing.ON_ATTEMPT.set(found.clear)
     try:
-        with hooks.listening_to_guards(record), hooks.listening_to_comparisons(record_not_empty):
+        with (
+            hooks.listening_to_guards(record),
+            hooks.listening_to_branches(record_of_model),
+            hooks.listening_to_comparisons(record_not_empty),
+        ):
             yield found
     finally:
         tracing.ON_ATTEMPT.reset(token)
+
+
+def raiser_of(error: Exception) -> CodeType | None:
+    """Return the function whose own `raise`, `assert` or `torch._check` an error comes from."""
+    trace, last = error.__traceback__, None
+    while trace is not None:
+        code, offset, trace = trace.tb_frame.f_code, trace.tb_lasti, trace.tb_next
+        if code.co_filename not in _MACHINERY:
+            last = code
+    # An operator's error surfaces at a call instead.
+    return (
+        last if last and dis.opname[code.co_code[offset]] in ("RAISE_VARARGS", "RERAISE") else None
+    )
 
 
 def _asking_frame(frame: FrameType) -> FrameType:

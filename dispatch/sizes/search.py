@@ -86,14 +86,17 @@ class Space:
         return []
 
     def spread(self) -> list[Sizes]:
-        """Return sizes to verify at: 1, small, odd and larger, with equal axes equal and not."""
+        """Return sizes to verify at, the most telling first: 1, odd and unequal, half, double."""
         roots = self._roots
         choices = [
             dict.fromkeys(roots, 1),
-            *({name: 1 for name in roots if roots[name] == size} for size in {*roots.values()}),
-            {name: max(2, size // 2) for name, size in roots.items()},
-            {name: (size + 1) | 1 for name, size in roots.items()},
             {name: (size + 2 * i + 1) | 1 for i, (name, size) in enumerate(roots.items())},
+            {name: max(2, size // 2) for name, size in roots.items()},
+            *(
+                {name: 1 for name in roots if roots[name] == size}
+                for size in sorted({*roots.values()})
+            ),
+            {name: (size + 1) | 1 for name, size in roots.items()},
             {name: 2 * max(size, 2) for name, size in roots.items()},
         ]
         found = [self.example]

@@ -6,6 +6,7 @@ a model took a short cut. A warning for those would hide the few that change the
 
 import contextlib
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import torch
@@ -19,7 +20,7 @@ from dispatch.capture import comparison, eager
 from dispatch.capture.source import Source
 from dispatch.matching.arguments import example_of
 from dispatch.processes import time_limits
-from dispatch.sizes import axes
+from dispatch.sizes import axes, conditions
 from dispatch.sizes.conditions import Condition, Origin
 from dispatch.sizes.search import Sizes, Space
 
@@ -46,6 +47,7 @@ class Trial:
         # A loop may never end at a made-up size. A model's time goes roughly with its weights.
         weights = sum(tensor.numel() for tensor in program.state_dict.values())
         self._seconds = time_limits.for_trial(weights / 1e7)
+        self._raisers: dict[object, CodeType | None] = {}
         self._graph_runs: dict[object, _GraphRun] = {}
         self._eager_runs: dict[object, list[Any] | None] = {}
 
@@ -95,7 +97,12 @@ class Trial:
         if expected is None:
             # Eager refuses these sizes. If the user asked for that, the file should refuse too.
             is_asked = condition.origin is Origin.OWN_MODEL and not self._is_declared(sizes)
-            return is_asked and graph.results is not None
+            # If it fails elsewhere, that says nothing of the branch at sizes that it takes.
+            is_branch = not (is_operators or is_edge or self._is_declared(sizes))
+            is_unknown = (
+                is_branch and self._raisers.get(tuple(sizes.values())) is not condition.asker
+            )
+            return is_unknown or (is_asked and graph.results is not None)
         # Libraries take short cuts at sizes 0 and 1, and a run speaks for those. It does not for a
         # branch over a whole range of sizes, nor for the user's own, which may turn on the values.
         is_short_cut = is_edge and condition.origin is Origin.INSTALLED_MODEL
@@ -108,8 +115,11 @@ class Trial:
         key = tuple(sizes.values())
         if key not in self._eager_runs:
             self._eager_runs[key] = None
-            with contextlib.suppress(Exception), time_limits.limited_to(self._seconds):
-                self._eager_runs[key] = eager.run(self._resized(sizes), self._program).results
+            try:
+                with time_limits.limited_to(self._seconds):
+                    self._eager_runs[key] = eager.run(self._resized(sizes), self._program).results
+            except Exception as error:
+                self._raisers[key] = conditions.raiser_of(error)
         return self._eager_runs[key]
 
     def _is_declared(self, sizes: Sizes) -> bool:

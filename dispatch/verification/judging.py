@@ -43,6 +43,7 @@ class Subject:
 
     def __init__(self, plan: Plan, options: Options, rebuild: Rebuild) -> None:
         self.plan, self.options, self.rebuild = plan, options, rebuild
+        self._measured: dict[int, float] = {}
         self.outputs, graph = replay.outputs_of(plan), plan.program.graph
         read = dataflow.sources(
             (item for item in self.outputs if isinstance(item, Node)), dataflow.values_read
@@ -81,7 +82,7 @@ class Subject:
         if len(self.fixed) < len(actual):
             actual = [item if i in self.fixed else expected[i] for i, item in enumerate(actual)]
         again = functools.partial(run.results, self.outputs)
-        return rounding.difference(actual, expected, again, self.options)
+        return rounding.difference(actual, expected, again, self.options, self._measured)
 
     def is_undefined(self, source: Source, expected: Results) -> bool:
         """Say whether eager's results hold memory that it never wrote, as for unfit inputs."""

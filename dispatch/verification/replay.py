@@ -92,18 +92,19 @@ class _Interpreter(torch.fx.Interpreter):
 
     def _compute(self, node: Node) -> Any:
         rounding = self._rounding
-        if rounding is None or is_selection(node) or node.op in ("output", "get_attr"):
+        if rounding is None or node.op != "call_function" or is_selection(node):
             return super().run_node(node)
-        if node.op == "placeholder":
-            value = super().run_node(node)
-            is_small = torch.is_tensor(value) and value.numel() <= _LARGEST_SHAKEN
-            return rounding.shaken(value) if is_small or node in self._inputs else value
-        if isinstance(example_of(node), list | tuple) and self._given.keys() >= {
-            *choices.results(node)
-        }:
+        is_list = isinstance(example_of(node), list | tuple)
+        if is_list and self._given.keys() >= {*choices.results(node)}:
             return [None] * len(example_of(node))  # All that is read of it is given.
-        args, kwargs = self.fetch_args_kwargs_from_env(node)
-        result = rounding.call(node.target, args, kwargs)  # type: ignore[arg-type]
         is_view = isinstance(node.target, internals.OpOverload)
         is_view = is_view and traits.of(operators.of_node(node)).may_alias
-        return result if is_view else rounding.shaken(result)
+
+        def operand(source: Node) -> Any:
+            value = self.env[source]
+            is_weight = source.op == "placeholder" and source not in self._inputs
+            is_large = is_weight and torch.is_tensor(value) and value.numel() > _LARGEST_SHAKEN
+            return value if is_view or is_large else rounding.shaken(value)
+
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), operand)
+        return rounding.call(node.target, args, kwargs)  # type: ignore[arg-type]

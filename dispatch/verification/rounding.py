@@ -1,6 +1,7 @@
 """Tells rounding from a fault, by measuring how far rounding moves eager's own answer."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -58,23 +59,41 @@ def difference(
     expected: Sequence[torch.Tensor],
     run: Callable[[Rounding | None], Results] | None,
     options: Options,
+    measured: dict[int, float] | None = None,
 ) -> Difference | None:
     """Return the first difference that rounding does not explain.
 
     Args:
         run: Computes `expected` again in torch, with eager's rounding or with another. It is
             called only as often as is needed.
+        measured: The relative error that rounding has caused in each result on other inputs. It
+            gains what is measured here.
     """
     tolerance = options.tolerance
     if tolerance is None and options.allowed is Grade.LOSSY:
         # float64 may have gone through float32.
         actual, expected = _as_float32(actual, expected), _as_float32(expected, actual)
     found = comparison.difference(actual, expected, tolerance)
-    if found and found.text.startswith("value") and tolerance is None and run is not None:
-        for noise in _noise(run):
-            if not (found := comparison.difference(actual, expected, None, noise)):
-                break
+    if not (found and found.text.startswith("value") and tolerance is None and run is not None):
+        return found
+    measured = {} if measured is None else measured
+    for noise in itertools.chain(
+        [_earlier_noise(expected, measured)] if measured else [], _noise(run)
+    ):
+        if not (found := comparison.difference(actual, expected, None, noise)):
+            for position, (values, moved) in enumerate(zip(expected, noise, strict=True)):
+                if moved is not None and values.is_floating_point() and values.numel():
+                    shared = comparison.shared_noise(values, moved)
+                    measured[position] = max(shared, measured.get(position, 0.0))
+            break
     return found
+
+
+def _earlier_noise(expected: Sequence[torch.Tensor], measured: dict[int, float]) -> list[Any]:
+    return [
+        measured[position] * comparison.magnitudes(values) if position in measured else None
+        for position, values in enumerate(expected)
+    ]
 
 
 def _noise(run: Callable[[Rounding | None], Results]) -> Iterator[list[torch.Tensor]]:

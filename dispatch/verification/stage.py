@@ -88,7 +88,7 @@ class _Verifier:
         try:
             with running.opened(path, runner) as run:
                 run.load()
-                mismatches = [item for item in self._outcomes(run, runner) if item is not None]
+                mismatches = self._outcomes(run)
         except running.LoadError as error:
             if not running.may_not_load(self._translated.model, runner, self._options):
                 mismatch = Mismatch(example, None, f"{runner.name} cannot load it: {error}")
@@ -108,9 +108,9 @@ class _Verifier:
             ).diagnostics
         return self._found + self._remarks(runner)
 
-    def _outcomes(self, run: running.Loaded, runner: Runner) -> list[_Outcome | None]:
+    def _outcomes(self, run: running.Loaded) -> list[_Outcome]:
         """Run every trial, and keep those that need a closer look."""
-        found: list[_Outcome | None] = []
+        found = []
         for number, trial in enumerate(self._trials):
             progress.step(f"Verifying, trial {number + 1} of {len(self._trials)}")
             expected = self._expected(trial)
@@ -128,6 +128,8 @@ class _Verifier:
                 self._file_seconds = time.monotonic() - started
             if not self._is_plainly_right(trial, expected, actual):
                 found.append(_Outcome(trial, expected, actual))
+                if trial.sizes is None and not (self._subject.choices or self._subject.open):
+                    break  # Nothing can excuse it.
         return found
 
     def _expected(self, trial: Trial) -> Results | None:

@@ -14,8 +14,8 @@ from dispatch.sizes import axes
 from dispatch.sizes.axes import Axis
 from dispatch.sizes.search import Sizes, Space
 
-# A made-up input may have this many elements, or else three times the example's.
-_MOST_ELEMENTS, _MOST_GROWTH = 2**18, 3
+# Together the made-up inputs may have this many elements, or else four times the example's.
+_MOST_ELEMENTS, _MOST_GROWTH = 2**19, 4
 
 
 class Trial(NamedTuple):
@@ -61,16 +61,22 @@ def _require_declared_sizes(trial: Trial, plan: Plan) -> None:
 
 
 def _made_up(plan: Plan) -> Iterator[Trial]:
+    """Yield other sizes for as long as the budget lasts, and other values."""
     source, program, space = plan.source, plan.program, Space(plan.sizes.axes)
-    tensors = [leaf for leaf in source.leaves(program) if torch.is_tensor(leaf)]
-    if any(tensor.is_floating_point() for tensor in tensors):
+    budget = max(_MOST_ELEMENTS, _MOST_GROWTH * _elements(source, plan))
+    if any(torch.is_tensor(leaf) and leaf.is_floating_point() for leaf in source.leaves(program)):
+        budget -= _elements(source, plan)
         yield Trial(axes.resized(source, program, {}, perturb=True), " on other values", {})
-    limit = max(_MOST_ELEMENTS, _MOST_GROWTH * sum(tensor.numel() for tensor in tensors))
     conditions = plan.sizes.to_enforce()
     for sizes in [*space.spread(), *space.empty()]:
         if any(space.breaks(condition, sizes) for condition in conditions):
             continue
         resized = axes.resized(source, program, sizes, perturb=True)
-        if sum(leaf.numel() for leaf in resized.leaves(program) if torch.is_tensor(leaf)) <= limit:
+        if (cost := _elements(resized, plan)) <= budget or 0 in sizes.values():
+            budget -= cost
             spelled = ", ".join(f"{axis} == {size}" for axis, size in sizes.items())
             yield Trial(resized, f" where {spelled}", sizes)
+
+
+def _elements(source: Source, plan: Plan) -> int:
+    return sum(leaf.numel() for leaf in source.leaves(plan.program) if torch.is_tensor(leaf))

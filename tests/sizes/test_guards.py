@@ -43,6 +43,18 @@ CASES = {
     "min": (lambda x: x.sum() + min(x.shape[0], 1), N, [1.0, 2], []),
     "last": (lambda x: x.sum() + x[-1:].shape[0], N, [1.0, 2], []),
     "rare value": (lambda x: x.clamp(max=99) if x.shape[0] == 1 else x * 1, N, [1.0, 2], [100.0]),
+    "implied by an operator's": (
+        lambda x: x[:5].sum() * (1 + bool(x.shape[0] == 4)),
+        N,
+        [1.0] * 9,
+        [1.0] * 4,
+    ),
+    "refused when small": (
+        lambda x: x.view(-1, 5).sum() * (1 + bool(x.shape[0] < 18)),
+        N,
+        [1.0] * 20,
+        [1.0] * 5,
+    ),
     "data squeeze": (lambda x: x[x > 0].squeeze().unsqueeze(0), None, [1.0, 2, -1], [1.0, -1, -1]),
     "data broadcast": (lambda x: (x[x > 0] * x).mean(), None, [1.0, 2, 3], [1.0, -1, -1]),
     "branch in an arm": (
@@ -104,7 +116,7 @@ def test_the_ranges_of_a_program_are_guarded(lowest):
 
 
 @pytest.mark.parametrize(
-    "model", [lambda x: x[x > 0], lambda x: x.view(-1, 2).sum(1), lambda x: x.unique()]
+    "model", [lambda x: x[x > 0], lambda x: x.view(-1, 2).sum(1), lambda x: x.nonzero()]
 )
 def test_what_always_holds_or_stops_by_itself_gains_no_node(model):
     assert not guards(dispatch.export(model, (torch.rand(6),), dynamic_shapes=N))
