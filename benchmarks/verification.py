@@ -51,7 +51,7 @@ def megabytes():
     return total / 2**20
 
 
-def export(name, whose):
+def export(name, whose, is_watched=False):
     """Return an export's seconds, and how far memory grew as a multiple of the weights."""
     exporter = dispatch.export if whose == "ours" else torch.onnx.export
     model, example, shapes = build(name)
@@ -63,7 +63,9 @@ def export(name, whose):
         while not done.wait(0.02):
             samples.append(megabytes())
 
-    threading.Thread(target=watch, daemon=True).start()
+    # Watching takes time of its own.
+    if is_watched:
+        threading.Thread(target=watch, daemon=True).start()
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "model.onnx")
         seconds = timing.seconds(
@@ -100,7 +102,7 @@ def main():
             for _ in range(ROUNDS)
         ]
         ours, theirs = (statistics.median(item[side][0] for item in rounds) for side in (0, 1))
-        memory = max(item[0][1] for item in rounds)
+        memory = timing.in_new_process(__spec__.name, "export", name, "ours", True)[1]
         print(f"{name}: {ours:.1f} s, torch {theirs:.1f} s, ratio {ours / theirs:.2f}", end="; ")
         print(f"memory grew by {memory:.2f} times the weights", flush=True)
         missed |= ours > theirs or (name == "BERT-base" and memory > 2.5)
