@@ -24,7 +24,7 @@ def load_registry(whose):
 
 def exporters(model, inputs):
     return {
-        "ours": lambda: dispatch.export(model, inputs, target="onnxruntime"),
+        "ours": lambda: dispatch.export(model, inputs, verify=False),
         "torch": lambda: torch.onnx.export(model, inputs, verbose=False),
     }
 
@@ -63,10 +63,8 @@ def check_chain(length):
         return model
 
     x = torch.ones(4, 4, dtype=torch.bfloat16)
-    dispatch.check(chain(40), (x,), target="onnxruntime")
+    dispatch.check(chain(40), (x,), verify=False)
     before, reports = timing.peak_megabytes(), []
-    time = timing.seconds(
-        lambda: reports.append(dispatch.check(chain(length), (x,), target="onnxruntime"))
-    )
+    time = timing.seconds(lambda: reports.append(dispatch.check(chain(length), (x,), verify=False)))
     assert reports[0].ok and sum(item.count for item in reports[0].diagnostics) == length
     return 1e3 * time / length, 1024 * (timing.peak_megabytes() - before) / length

@@ -47,14 +47,14 @@ class Attributes:
             for key in _changed_keys(held)
         }
 
-    def advance_counters(self, steps: int) -> None:
-        """Add to each integer that has grown, as if the model had been called that often."""
+    def set_counters(self, count: int) -> None:
+        """Set each integer that has grown, as if the model had been called that often."""
         for held in self._held.values():
             for key in _changed_keys(held) if isinstance(held.container, dict) else ():
                 old, new = held.items.get(key), held.container.get(key)
                 # A cached length grows as well, but with the table beside it.
                 if type(old) is type(new) is int and new > old and not self._has_new_tensor(held):
-                    held.container[key] += steps
+                    held.container[key] = count
 
     def _has_new_tensor(self, held: _Held) -> bool:
         tables = (item for item in self._held.values() if item.name == held.name)

@@ -14,8 +14,6 @@ from dispatch.capture import comparison
 from dispatch.capture.attributes import Attributes
 from dispatch.capture.source import Source
 
-_MUCH_LATER = 10**6
-
 
 class Run(NamedTuple):
     """What one call of the model gave: its results, and its inputs and buffers afterwards."""
@@ -47,13 +45,13 @@ def run(
     source: Source,
     program: ExportedProgram,
     after: Sequence[Source] = (),
-    is_much_later: bool = False,
+    count: int | None = None,
 ) -> Run:
     """Call the model on copies of its arguments and buffers.
 
     Args:
         after: Calls to make first. What they leave in attributes, other than buffers, stays.
-        is_much_later: Whether to advance the counters that those calls changed by a million more.
+        count: The value to give then to each counter that those calls advanced.
     """
     module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
     attributes = Attributes()
@@ -61,8 +59,8 @@ def run(
         for earlier in after:
             with torch.random.fork_rng(devices=[]):
                 _call(module, earlier, program)
-        if is_much_later:
-            attributes.advance_counters(_MUCH_LATER)
+        if count is not None:
+            attributes.set_counters(count)
         return _call(module, source, program)
 
 

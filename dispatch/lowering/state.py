@@ -24,6 +24,8 @@ from dispatch.sizes.recapture import Captured
 UPDATES = "dispatch.updates"
 
 _NAMED = 4
+# A count that is past any warm-up, and a multiple of the usual periods.
+_MANY_CALLS = 2**10 * 3**2 * 5**6 * 7
 _KEEP_IT_VISIBLE = (
     "pass it in and return it, or make it a buffer that keeps its shape; "
     "with expose_state=False, every run starts from the saved state"
@@ -152,9 +154,9 @@ def _remembers(source: Source, program: ExportedProgram) -> bool:
             first = eager.run(last, program)
         except Exception:
             continue  # It has no answer to compare with.
-        for is_much_later in (False, True):
+        for count in (None, _MANY_CALLS - 1, _MANY_CALLS):
             try:
-                later = eager.run(last, program, earlier, is_much_later)
+                later = eager.run(last, program, earlier, count)
             except Exception:
                 return True
             if comparison.difference(later.results, first.results, tolerance=0.0):

@@ -21,6 +21,7 @@ from dispatch.sizes.assumptions import Assumptions
 
 # What a dynamic size counts as, where the smallest tensor is chosen.
 _TYPICAL_SIZE = 64
+_INTEGER_DIVISIONS = ("FloorDiv", "CleanDiv", "Mod", "PythonMod")
 _INT64, _DOUBLE = ir.DataType.INT64, ir.DataType.DOUBLE
 
 
@@ -89,7 +90,7 @@ def guard_sizes(model: ir.Model, assumptions: Assumptions, options: Options) -> 
     # Behind an input, the guards run before the nodes that would fail with a less clear error.
     read = [value for value in graph.inputs if value.uses() and not value.is_initializer()]
     if checks:
-        delay(graph, read or list(graph.outputs), checks, legaliser)
+        delay(graph, read or list(graph.outputs), [*writer.checks, *checks], legaliser)
     writer.connect()
     common.NameFixPass()(model)
     return found
@@ -144,6 +145,7 @@ class _Writer:
         self._legaliser, self._axes = legaliser, axes.by_symbol(assumptions.axes)
         inputs = {value.meta["node"].name: value for value in graph.inputs if "node" in value.meta}
         self._twins = {name: (value, without_sizes(value)) for name, value in inputs.items()}
+        self.checks: list[Any] = []
         self.value = functools.cache(self._value)
 
     def connect(self) -> None:
@@ -164,4 +166,10 @@ class _Writer:
         operands = [self.value(argument) for argument in expression.args]
         if any(operand.dtype is _DOUBLE for operand in operands):
             operands = [op.Cast(operand, to=_DOUBLE) for operand in operands]
-        return _MEANINGS[type(expression).__name__](*operands)
+        name = type(expression).__name__
+        if name in _INTEGER_DIVISIONS and expression.args[1].free_symbols:
+            # The runtime's own error for a division by 0 would not name the condition.
+            is_zero = op.Equal(operands[1], 0)
+            self.checks.append(check(op.Not(is_zero), "a size other than 0", self._legaliser))
+            operands[1] = op.Add(operands[1], op.Cast(is_zero, to=_INT64))
+        return _MEANINGS[name](*operands)

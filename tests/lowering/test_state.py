@@ -152,6 +152,11 @@ def after_warming_up(self, x):
     return x + (self.count > 500)
 
 
+def now_and_then(self, x):
+    self.count += 1
+    return x + (self.count % 100 == 0)
+
+
 def only_counting(self, x):
     self.count += 1
     return x + 1
@@ -172,6 +177,7 @@ def only_for_show(self, x):
         (through_late_buffer, "late"),
         (through_count, "count"),
         (after_warming_up, "count"),
+        (now_and_then, "count"),
         (only_counting, None),
         (only_for_show, None),
     ],
