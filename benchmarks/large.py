@@ -73,11 +73,11 @@ def meta():
 def weights():
     layers = [torch.nn.Linear(8192, 8192, dtype=torch.bfloat16) for _ in range(17)]
     model, x = torch.nn.Sequential(*layers), torch.randn(1, 8192, dtype=torch.bfloat16)
-    dispatch.export(torch.relu, (x,), target="onnxruntime")
+    dispatch.export(torch.relu, (x,), verify=False)
     before = timing.peak_megabytes()
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         path = pathlib.Path(folder, "model.onnx")
-        dispatch.export(model, (x,), path, target="onnxruntime")
+        dispatch.export(model, (x,), path, verify=False)
         growth, size = timing.peak_megabytes() - before, _megabytes_in(folder)
         assert comparison.difference(runtime.Session(str(path))({"input": x}), [model(x)]) is None
     print(f"{size:.0f} MB written, peak memory up by {growth:.0f} MB")

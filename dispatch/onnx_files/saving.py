@@ -119,21 +119,22 @@ def _write_together(
         file.write(_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + graph)
         for head, tensor in zip(heads, tensors.values(), strict=True):
             file.write(head)
-            file.write(tensor.tobytes())
+            tensor.tofile(file)  # type: ignore[attr-defined]
 
 
 def _write_apart(
     proto: onnx.ModelProto, tensors: dict[str, ir.TensorProtocol], path: pathlib.Path
 ) -> None:
-    weights, digest, offsets = path.with_name(f"{path.name}.data"), hashlib.sha256(), []
+    weights, offsets = path.with_name(f"{path.name}.data"), []
     with weights.open("wb") as file:
         for tensor in tensors.values():
-            padding = -file.tell() % (_ALIGNMENT if tensor.nbytes > 16 * _ALIGNMENT else 64)
-            offsets.append(file.tell() + padding)
-            for content in (bytes(padding), tensor.tobytes()):
-                file.write(content)
-                digest.update(content)
-    location = f"{path.name}.{digest.hexdigest()[:16]}.data"
+            file.write(
+                bytes(-file.tell() % (_ALIGNMENT if tensor.nbytes > 16 * _ALIGNMENT else 64))
+            )
+            offsets.append(file.tell())
+            tensor.tofile(file)  # type: ignore[attr-defined]
+    with weights.open("rb") as stored:
+        location = f"{path.name}.{hashlib.file_digest(stored, 'sha256').hexdigest()[:16]}.data"
     weights.replace(path.with_name(location))
     for (name, tensor), offset in zip(tensors.items(), offsets, strict=True):
         described = _described(name, tensor)
