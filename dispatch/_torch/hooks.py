@@ -5,6 +5,7 @@ A torch that stopped calling one would seem to assume nothing, so each is tested
 
 import contextlib
 import logging
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -105,9 +106,12 @@ def set_frame_filter(tracer: Any, keep: Callable[..., Any]) -> None:
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
-    """Keep torch from logging each operator that fails on fake tensors, as trials make some do."""
-    logger = logging.getLogger("torch._subclasses.fake_tensor")
-    with patching.attribute(logger, "disabled", True):
+    """Keep torch from logging and warning of what our own diagnostics cover, or trials provoke."""
+    with contextlib.ExitStack() as stack:
+        for name in ("torch._subclasses.fake_tensor", "torch.onnx._internal.exporter._core"):
+            stack.enter_context(patching.attribute(logging.getLogger(name), "disabled", True))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
         yield
 
 

@@ -5,7 +5,6 @@ To learn the shapes of the results, torch runs the layer's decomposition: a Pyth
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,9 +25,6 @@ def from_formulas() -> Iterator[None]:
             name = f"register_{kind}_while_loop_decomposition"
             idle = patching.attribute(internals.export_patches, name, contextlib.nullcontext)
             stack.enter_context(idle)
-        stack.enter_context(warnings.catch_warnings())
-        # A layer keeps a list of its own parameters, which torch.export takes for new state.
-        warnings.filterwarnings("ignore", r"The tensor attributes? (\S+\._flat_weights\S+ )+w")
         for kind in _KINDS:
             packet = getattr(torch.ops.aten, kind)
             formulas: dict[Any, Any] = {packet.input: _padded, packet.data: _packed}

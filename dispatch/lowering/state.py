@@ -103,19 +103,37 @@ def _bearing_on_answers(
 
 
 def _is_idle(change: Change, source: Source, program: ExportedProgram) -> bool:
-    """Say whether a write leaves a tensor as it is on every call, as `w *= mask` can."""
+    """Say whether the answers see one value of a tensor on every call, as after `w *= mask`."""
     others = {item.old for item in _changes(program) if item.old is not change.old}
-    varying = {*functional_form.user_inputs(program), *others}
     sources = dataflow.sources([change.new])
+    varying = {*functional_form.user_inputs(program), *others}
     if varying & sources or any(map(dataflow.is_random, sources)):
         return False
     if eager.is_on_meta_device(source, program):
         return False
-    try:
-        new = eager.run(source, program).state[change.name]
-    except Exception:
-        return False
-    return torch.equal(new, (program.state_dict | program.constants)[change.name])
+    held = dict(
+        zip(
+            program.graph.find_nodes(op="placeholder"),
+            eager.graph_inputs(source, program),
+            strict=True,
+        )
+    )
+
+    def written(old: torch.Tensor) -> Any:
+        interpreter = torch.fx.Interpreter(program.graph_module)
+        interpreter.env = held | {change.old: old}
+        for node in program.graph.nodes:
+            if node in sources and node not in interpreter.env:
+                interpreter.env[node] = interpreter.run_node(node)
+        return interpreter.env[change.new]
+
+    answers = [node for node in functional_form.user_outputs(program) if isinstance(node, Node)]
+    read = dataflow.sources(
+        answers, lambda node: [] if node is change.new else node.all_input_nodes
+    )
+    with eager.undisturbed():
+        seen = held[change.old] if change.old in read else written(held[change.old])
+        return torch.equal(written(seen), seen)
 
 
 def _reassigned(source: Source, captured: Captured) -> Iterator[Diagnostic]:
