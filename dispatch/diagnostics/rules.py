@@ -227,6 +227,23 @@ PATTERN_CRASHED = _rule(
     "exception and the last frame of its traceback.",
     "mend the pattern; to decline a node, raise NotImplementedError",
 )
+CPU_FALLBACK = _rule(
+    "AD306",
+    "cpu-fallback",
+    "note",
+    "A part of the model runs on the CPU and not on the target's GPU. Tensors are copied at its "
+    "border, and each copy back to the CPU waits for the GPU to finish.",
+    "use int32 or a float for int64 there, or an operator that the provider has, or move that "
+    "step out of the model",
+)
+NOT_FOR_BROWSERS = _rule(
+    "AD307",
+    "not-for-browsers",
+    "warning",
+    "onnxruntime-web cannot load or call the model, although native ONNX Runtime can. It is an "
+    'error for the target "wasm".',
+    "use float32, float16, int32 or int64",
+)
 CAPTURE_FAILED = _rule(
     "AD401",
     "capture-failed",

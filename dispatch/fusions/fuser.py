@@ -1,6 +1,6 @@
 """Tries the fusions on each node that they can start from."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
@@ -20,7 +20,12 @@ _STANDARD: list[Fusion] = [
 ]
 
 
-def fuse(model: ir.Model, judge: Costs, own: Sequence[Fusion] = ()) -> bool:
+def fuse(
+    model: ir.Model,
+    judge: Costs,
+    own: Sequence[Fusion] = (),
+    dtypes: Collection[ir.DataType] = (ir.DataType.FLOAT,),
+) -> bool:
     """Fuse the layers of an optimised model's main graph, and return whether there were any.
 
     The target's `own` fusions are tried before the standard ones.
@@ -36,6 +41,6 @@ def fuse(model: ir.Model, judge: Costs, own: Sequence[Fusion] = ()) -> bool:
             # An earlier fusion may have removed the node.
             if node.op_type == op_type and node.graph is not None:
                 result = node.outputs[0]
-                if result.dtype is ir.DataType.FLOAT and reading.made_by(result):
+                if result.dtype in dtypes and reading.made_by(result):
                     is_changed |= fusion(site, node)
     return is_changed

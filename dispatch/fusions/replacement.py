@@ -76,11 +76,11 @@ class Replacement:
         domain: str = "",
         **attributes: Any,
     ) -> Sequence[ir.Value]:
-        """Draft a kernel with one float32 result for each shape. None omits that result."""
+        """Draft a kernel with a result of the layer's dtype for each shape. None omits one."""
         inputs = list(inputs)
         while inputs[-1] is None:
             inputs.pop()
-        kind = ir.TensorType(ir.DataType.FLOAT)
+        kind = self._last.outputs[0].type
         like = [
             Value() if dims is None else Value(type=kind, shape=ir.Shape(dims)) for dims in shapes
         ]
@@ -95,8 +95,9 @@ class Replacement:
         draft.meta[FUSED] = True
         return draft.outputs
 
-    def constant(self, numbers: Any, dtype: Any = np.float32) -> ir.Value:
-        """Return a constant."""
+    def constant(self, numbers: Any, dtype: Any = None) -> ir.Value:
+        """Return a constant, by default of the layer's dtype."""
+        dtype = dtype or (self._last.outputs[0].dtype or ir.DataType.FLOAT).numpy()
         return self._editor.constant(np.array(numbers, dtype))
 
     def weight(self, array: NDArray[Any]) -> ir.Value:

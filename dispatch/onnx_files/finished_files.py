@@ -5,6 +5,7 @@ import functools
 import os
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -59,6 +60,9 @@ def judge_file(path: files.PathLike, target: TargetLike = "onnx") -> Report:
         if verdict.legal is not True or verdict.reason:
             groups[str(node), status][label] = verdict.reason
     found += [_diagnostic(name, *key, nodes) for key, nodes in groups.items()]
+    if not faults:
+        for item in chosen.review(model, Judge(chosen, model.opset_imports.get("", 0))):
+            found.append(replace(item, location=replace(item.location, file=name)))
     if inconsistency and Report(found).ok:
         headline = "the file's types or shapes are inconsistent"
         help = "correct the model that it was exported from"

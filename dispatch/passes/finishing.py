@@ -39,7 +39,11 @@ def _repeatable(options: Options, optimise: bool) -> list[Pass]:
         optimiser.optimise(model, judge.is_legal)
 
     def fuse(model: ir.Model) -> None:
-        if fuser.fuse(model, judge, judge.target.fusions() if options.contrib else ()):
+        for step in judge.target.early_passes(judge):
+            step(model)
+            rewrite(model)
+        own = judge.target.fusions() if options.contrib else ()
+        if fuser.fuse(model, judge, own, judge.target.fused_dtypes):
             rewrite(model)
 
     optimising = [

@@ -38,6 +38,8 @@ def run(
     interface.rename(model, options.input_names, options.output_names)
     axis_names.name_inputs(translated, plan.source)
     axis_names.name_outputs(model, options.dynamic_axes or {})
+    if Report(found).ok:
+        found += options.judge.target.review(model, options.judge)
     metadata.strip(model)
     for domain, version in (options.custom_opsets or {}).items():
         if domain and domain in model.opset_imports:

@@ -1,13 +1,14 @@
 """Everything that an export asks of a target, with the answers of one that has nothing to add."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 import onnx
 import onnx_ir as ir
 
 from dispatch import files
+from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.rules import checked
 from dispatch.fusions.replacement import Fusion
 from dispatch.targets import runner, specification
@@ -27,12 +28,14 @@ class BaseTarget:
         max_opset: The newest opset that it loads, if it has a limit.
         max_ir_version: The newest IR version that it loads, if it has a limit.
         is_slow_to_ask: Whether `judge` runs the runtime. It is then asked only what is needed.
+        fused_dtypes: The dtypes in which its kernels for whole layers are accurate enough.
     """
 
     name: str = "the target"
     max_opset: int | None = None
     max_ir_version: int | None = None
     is_slow_to_ask: bool = False
+    fused_dtypes: Collection[ir.DataType] = (ir.DataType.FLOAT,)
 
     @property
     def newest_opset(self) -> int:
@@ -52,6 +55,10 @@ class BaseTarget:
         """Say whether a node that `judge` refuses spoils every run, even of a file that loads."""
         return True
 
+    def early_passes(self, judge: "Judge") -> Sequence[ir.passes.PassBase]:
+        """Return optional passes that prepare an optimised model for the fusion of its layers."""
+        return ()
+
     def passes(self, judge: "Judge") -> Sequence[ir.passes.PassBase]:
         """Return the passes that adapt a model to the runtime, such as workarounds for its bugs.
 
@@ -62,6 +69,10 @@ class BaseTarget:
 
     def fusions(self) -> Sequence[Fusion]:
         """Return the fusions into the runtime's own operators, which `contrib=True` allows."""
+        return ()
+
+    def review(self, model: ir.Model, judge: "Judge") -> Sequence[Diagnostic]:
+        """Return findings about a whole finished model, which may be from another exporter."""
         return ()
 
     def runner(self) -> Runner | None:

@@ -6,6 +6,7 @@ function that takes the rest of the option: `"==1.20"` for `"onnxruntime==1.20"`
 
 import functools
 import importlib
+import json
 import os
 import pathlib
 import re
@@ -14,15 +15,33 @@ from collections.abc import Callable
 from dispatch import files
 from dispatch.targets import target_files
 from dispatch.targets.base import BaseTarget, SmallTarget
+from dispatch.targets.onnxruntime.devices.target import DeviceTarget
 from dispatch.targets.onnxruntime.kernels import KernelTarget
+from dispatch.targets.onnxruntime.sessions import CPU
 from dispatch.targets.probing.verdicts import RecordedTarget
 from dispatch.targets.protocol import Target
+from dispatch.targets.webgpu.sessions import WEBGPU
+from dispatch.targets.webgpu.target import WebGpuTarget
 
 TargetLike = Target | files.PathLike
 
 
 def select(target: TargetLike) -> BaseTarget:
     """Take the name of a target, a target file or a target."""
+    found = _find(target)
+    return _for_its_provider(found) if type(found) is KernelTarget else found
+
+
+@functools.lru_cache(maxsize=8)
+def _for_its_provider(target: KernelTarget) -> KernelTarget:
+    """A provider with kernels of its own is a device, with the CPU as its fallback."""
+    if all(kernel.provider == CPU for kernel in target.kernels or ()):
+        return target
+    kind = WebGpuTarget if target.provider == WEBGPU else DeviceTarget
+    return kind(json.loads(target.to_json()))
+
+
+def _find(target: TargetLike) -> BaseTarget:
     if isinstance(target, type):
         raise ValueError(f"the target is the class {target.__name__}: pass {target.__name__}()")
     if isinstance(target, Target):

@@ -13,28 +13,27 @@ _MASK_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 def work_around(editor: Editor) -> None:
     """Change the model in place."""
-    kernels = ("Attention", "LayerNormalization")
-    nodes = [node for node in editor.model.graph.all_nodes() if node.op_type in kernels]
+    nodes = [node for node in editor.model.graph.all_nodes() if node.op_type == "Attention"]
     raised: dict[tuple[ir.Graph | None, ir.Value], ir.Value] = {}
     for node in nodes:
         if node.domain:
             continue
-        if node.op_type == "LayerNormalization":
-            _part_sum_from_normalisation(editor, node)
-        elif (mask := optional(node, 3)) and mask.dtype in _MASK_TYPES and _RAISED not in mask.meta:
+        if (mask := optional(node, 3)) and mask.dtype in _MASK_TYPES and _RAISED not in mask.meta:
             if (node.graph, mask) not in raised:
                 raised[node.graph, mask] = _raise_lowest(editor, node, mask)
             node.replace_input_with(3, raised[node.graph, mask])
 
 
-def _part_sum_from_normalisation(editor: Editor, node: ir.Node) -> None:
+def part_sums(editor: Editor) -> None:
     """The runtime merges an Add into the LayerNormalization after it, but leaves a Sum alone.
 
-    Its merged kernel takes three times as long, and loses the digits of data with a large mean.
+    On the CPU the merged kernel takes three times as long.
     """
-    total = made_by(node.inputs[0], "Add")
-    if total is not None and all(len(sizes_of(term) or ()) == 3 for term in total.inputs):
-        editor.substitute(total, "Sum", total.inputs)
+    for node in list(editor.model.graph.all_nodes()):
+        is_normalisation = node.op_type == "LayerNormalization" and not node.domain
+        total = made_by(node.inputs[0], "Add") if is_normalisation else None
+        if total is not None and all(len(sizes_of(term) or ()) == 3 for term in total.inputs):
+            editor.substitute(total, "Sum", total.inputs)
 
 
 def _raise_lowest(editor: Editor, node: ir.Node, mask: ir.Value) -> ir.Value:

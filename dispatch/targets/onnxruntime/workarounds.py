@@ -1,6 +1,6 @@
 """The passes that work around ONNX Runtime's faults, in order. Repeating them changes nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
@@ -39,25 +39,33 @@ def passes(judge: Judge, provider: str | None, quirks: Quirks) -> list[Pass]:
         return Pass(f"the workaround for ONNX Runtime's {fault}", apply)
 
     def keep_roundings(editor: Editor) -> None:
-        for node in reading.all_nodes(editor.model.graph):
-            if not node.domain and any(value.type is None for value in node.outputs):
-                sizes.infer(editor, node)
+        fill_types(editor)
         if provider in (CPU, None):
             half_rounding.keep(editor, in_layers=provider == CPU)
 
     centres = quirks.release >= older_releases.ACCURATE_LAYER_NORM
     return [
         workaround("fused kernels", kernel_faults.work_around),
+        *[workaround("slow fused normalisation", kernel_faults.part_sums)] * (provider == CPU),
         workaround("dropped float16 roundings", keep_roundings),
         *(workaround(*pair) for pair in _INACCURACIES.items() if provider in (CPU, None)),
-        workaround("faults on some inputs", lambda editor: _wrap_nodes(editor, judge, quirks)),
+        workaround("faults on some inputs", lambda editor: wrap_nodes(editor, judge, quirks)),
         workaround("rewrites on loading", lambda editor: load_time.work_around(editor, centres)),
     ]
 
 
-def _wrap_nodes(editor: Editor, judge: Judge, quirks: Quirks) -> None:
+def fill_types(editor: Editor) -> None:
+    """Infer the types that the model does not state."""
+    for node in reading.all_nodes(editor.model.graph):
+        if not node.domain and any(value.type is None for value in node.outputs):
+            sizes.infer(editor, node)
+
+
+def wrap_nodes(
+    editor: Editor, judge: Judge, quirks: Quirks, nodes: Iterable[ir.Node] | None = None
+) -> None:
     """Apply the workaround of each quirk of each node, and of the nodes that those add."""
-    waiting = list(reading.all_nodes(editor.model.graph))
+    waiting = list(reading.all_nodes(editor.model.graph) if nodes is None else nodes)
     while waiting:
         node = waiting.pop()
         applied = node.meta.get(_APPLIED, ())

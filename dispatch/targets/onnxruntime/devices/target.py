@@ -1,0 +1,111 @@
+"""A provider with memory of its own, such as CUDA's, as a target."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from dispatch.diagnostics.record import Diagnostic
+from dispatch.graph import pruning, reading
+from dispatch.graph.editing import Editor
+from dispatch.graph.passes import Pass
+from dispatch.graph.schemas import schema_of
+from dispatch.targets.judge import Judge
+from dispatch.targets.onnxruntime import function_bodies, kernel_faults, load_time, workarounds
+from dispatch.targets.onnxruntime.devices import fallback, half_precision, moving, placement
+from dispatch.targets.onnxruntime.devices.placement import Device
+from dispatch.targets.onnxruntime.kernels import KernelTarget
+from dispatch.targets.protocol import TypedNode, Verdict
+from dispatch.targets.quirks import Quirk, Quirks
+
+# A node on the CPU needs a copy each way, and the first one waits for all of the device's work.
+_FALLBACK_COST = 100.0
+_FLOATS = {"tensor(float)", "tensor(float16)"}
+
+
+class DeviceTarget(KernelTarget):
+    """Prefers the nodes that stay on the device, and reports those that do not."""
+
+    fused_dtypes = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16})
+
+    def __init__(self, description: Mapping[str, Any], quirks: Sequence[Quirk] = ()) -> None:
+        """`quirks` are those of the device's own kernels."""
+        super().__init__(description)
+        self.provider_name = f"the {self.provider}"
+        self._device_quirks = Quirks(quirks)
+        self.has_kernel = functools.lru_cache(maxsize=16384)(self._has_kernel)
+
+    def device(self, opset: int) -> Device:
+        """Return the device as it is at an opset."""
+        return Device(self.provider_name, opset, self.has_kernel)
+
+    def judge(self, node: TypedNode) -> Verdict:
+        """Give a node on the CPU a cost, so that a pattern or an overload may avoid it.
+
+        Whether integers and flags are better off there depends on their neighbours: see `moving`.
+        """
+        verdict = super().judge(node)
+        if not verdict.legal or node.op_type == "Constant":
+            return verdict
+        if self.has_kernel(node.without_sizes()._replace(attributes=())):
+            return self._device_quirks.verdict(node) or verdict
+        if node.inputs and node.inputs[0] in _FLOATS and node.op_type != "Size":
+            return dataclasses.replace(verdict, cost=max(verdict.cost or 0, _FALLBACK_COST))
+        return verdict
+
+    def early_passes(self, judge: Judge) -> list[Pass]:
+        """Return the pass that lets the fusions see float16 layers."""
+        return [_as_pass("float16 layers on the device", half_precision.keep, judge)]
+
+    def passes(self, judge: Judge) -> list[Pass]:
+        """Return the workarounds, each for the provider that has the fault, and the placement."""
+        device = self.device(judge.opset)
+
+        def wrap_nodes(editor: Editor) -> None:
+            placements = placement.of_model(editor.model, device)
+            on_device = {node for placed in placements for node in placed.on_device}
+            nodes = list(reading.all_nodes(editor.model.graph))
+            for quirks, side in ((self._quirks, False), (self._device_quirks, True)):
+                chosen = [node for node in nodes if (node in on_device) == side]
+                workarounds.wrap_nodes(editor, judge, quirks, chosen)
+
+        changes: dict[str, Callable[[Editor], None]] = {
+            "the workaround for ONNX Runtime's fused kernels": kernel_faults.work_around,
+            **self.accuracy_changes(device),
+            "the workaround for ONNX Runtime's faults on some inputs": wrap_nodes,
+            "the workaround for ONNX Runtime's rewrites on loading": functools.partial(
+                load_time.work_around, has_accurate_layer_norm=False
+            ),
+            "the placement of nodes on the device": functools.partial(moving.move, device=device),
+        }
+        return [_as_pass(name, change, judge) for name, change in changes.items()]
+
+    def accuracy_changes(self, device: Device) -> dict[str, Callable[[Editor], None]]:
+        """Return what gives back the digits that this provider's kernels lose, by name."""
+        return {}
+
+    def review(self, model: ir.Model, judge: Judge) -> list[Diagnostic]:
+        """Report the parts that run on the CPU."""
+        return fallback.review(model, self.device(judge.opset))
+
+    def _has_kernel(self, node: TypedNode) -> bool:
+        schema = schema_of(node.domain, node.op_type, node.opset) or self.schemas.of(node)
+        if schema is None:
+            return False
+        if providers := self._providers(schema, node):
+            return self.provider in providers
+        # The runtime puts an operator's definition in the place of one that no provider has.
+        body = function_bodies.expand(node) if node.op_type == "CastLike" else None
+        return body is not None and all(map(self.has_kernel, body))
+
+
+def _as_pass(name: str, change: Callable[[Editor], None], judge: Judge) -> Pass:
+    def apply(model: ir.Model) -> None:
+        editor = Editor(model, judge.is_legal)
+        workarounds.fill_types(editor)
+        change(editor)
+        pruning.prune(model)
+
+    return Pass(name, apply)

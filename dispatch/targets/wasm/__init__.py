@@ -1,0 +1,1 @@
+"""ONNX Runtime's WebAssembly build, which the npm package onnxruntime-web holds."""

@@ -1,0 +1,1 @@
+"""ONNX Runtime's WebGPU provider, native or in a browser."""

@@ -1,0 +1,76 @@
+"""The WebGPU provider as a target."""
+
+import functools
+import json
+import lzma
+import pathlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx.parser
+import onnx_ir as ir
+
+from dispatch.diagnostics.record import Diagnostic
+from dispatch.graph.editing import Editor
+from dispatch.processes.child import CallError, Child
+from dispatch.targets.judge import Judge
+from dispatch.targets.onnxruntime import builds
+from dispatch.targets.onnxruntime import sessions as cpu_sessions
+from dispatch.targets.onnxruntime.devices.placement import Device
+from dispatch.targets.onnxruntime.devices.target import DeviceTarget
+from dispatch.targets.runner import Runner
+from dispatch.targets.webgpu import quirks, sessions
+from dispatch.targets.webgpu.sessions import WEBGPU
+
+# `python -m conformance.web_tables` writes it.
+TABLE = pathlib.Path(__file__).with_name("kernels.json.xz")
+_SMALLEST_MODEL = """<ir_version: 8, opset_import: ["": 18]>
+    probe (float[2] x) => (float[2] y) { y = Neg(x) }"""
+_SECONDS = 120.0
+
+
+class WebGpuTarget(DeviceTarget):
+    """ONNX Runtime's WebGPU provider, with the CPU provider or WebAssembly as its fallback."""
+
+    def __init__(self, description: Mapping[str, Any]) -> None:
+        super().__init__(description, quirks.QUIRKS)
+        self.name, self.provider_name = "ONNX Runtime with WebGPU", "the WebGPU provider"
+
+    @classmethod
+    def shipped(cls) -> "WebGpuTarget":
+        """Describe the provider from the shipped table, over the release that browsers have."""
+        table = json.loads(lzma.decompress(TABLE.read_bytes()))
+        build = builds.shipped(table["fallback_release"])
+        return cls(build | {"provider": WEBGPU, "kernels": build["kernels"] + table["kernels"]})
+
+    def accuracy_changes(self, device: Device) -> dict[str, Callable[[Editor], None]]:
+        """Return the workaround for the kernels that are less accurate than eager."""
+        return {}
+
+    def review(self, model: ir.Model, judge: Judge) -> list[Diagnostic]:
+        """Report what runs on the CPU, and what a browser does not run at all."""
+        return super().review(model, judge)
+
+    def runner(self) -> Runner | None:
+        """Use the provider if it finds a GPU here. Otherwise the CPU provider stands in."""
+        if is_available():
+            return Runner(self.name, sessions.open_file)
+        if not cpu_sessions.is_installed():
+            return None
+        return Runner("ONNX Runtime's CPU provider", cpu_sessions.open_file, is_stand_in=True)
+
+
+@functools.cache
+def is_available() -> bool:
+    """Say whether the provider starts here. A driver can crash, so a child process tries it."""
+    if not cpu_sessions.is_installed():
+        return False
+    if not sessions.has_plugin() and WEBGPU not in builds.installed()["providers"]:
+        return False
+    child, model = Child(sessions.starts), onnx.parser.parse_model(_SMALLEST_MODEL)
+    try:
+        return bool(child.call(model.SerializeToString(), seconds=_SECONDS))
+    except CallError:
+        return False
+    finally:
+        child.close()
