@@ -121,8 +121,10 @@ def allowances(eager, inputs, expected):
         moves = found[position] * (1 if result.dtype in HALVES else _MARGIN)
         sizes = result.double().abs().clamp_min(max(size, typical(result)))
         most = LARGEST.get(result.dtype, 0.0) * sizes
-        # Eager may round one element luckily, so its usual error counts too.
-        own = 2 * own_errors[position] + 2 * _MARGIN * typical(own_errors[position])
+        # Eager may round an element luckily, so each may be twice as far off as its worst one.
+        scales = result.double().abs() + typical(result)
+        shares = (own_errors[position] / scales).nan_to_num(0, 0)
+        own = 2 * shares.max() * scales if shares.numel() else scales
         found[position] = torch.minimum(moves + own, most).nan_to_num(0, 0)
     return found
 

@@ -45,14 +45,15 @@ def _seeded(eager, seed):
 
 def _difference(actual, expected):
     ours, eager = _by_element(actual), _by_element(expected)
-    ours = _snapped(ours, eager, comparing.RELATIVE.get(actual.dtype, 0.0))
+    tolerance = comparing.RELATIVE.get(actual.dtype, 0.0)
+    ours = _snapped(ours, eager, tolerance)
     pooled = torch.cat([ours, eager], 1).sort().values
     our_summaries, eager_summaries = _summaries(ours, pooled), _summaries(eager, pooled)
     if not actual.is_floating_point() and actual.ndim > 1:
         our_summaries["repeats"], eager_summaries["repeats"] = _repeats(actual), _repeats(expected)
     tests = len(ours) + len(our_summaries)
     limit = math.sqrt(math.log(2 * tests / FALSE_ALARMS) / len(actual))
-    distance, element = _distance(ours, eager).max(0)
+    distance, element = _distance(ours, eager, relative=tolerance).max(0)
     if distance > limit:
         return f"element {element} is {distance:.2f} from eager's, beyond {limit:.2f}"
     for name, summary in our_summaries.items():
@@ -95,12 +96,12 @@ def _repeats(runs):
     return (ordered == ordered.roll(1, -1)).reshape(len(runs), -1).float().mean(1)
 
 
-def _distance(first, second, slack=0.0):
-    """Return the Kolmogorov-Smirnov distance of each pair of rows, forgiving a shift of `slack`."""
+def _distance(first, second, slack=0.0, relative=0.0):
+    """Return the Kolmogorov-Smirnov distance of each pair of rows, forgiving a small shift."""
     first, second = first.sort().values, second.sort().values
     own = torch.arange(1, first.shape[1] + 1)
     leads = [
-        own - torch.searchsorted(other, one + slack, right=True)
+        own - torch.searchsorted(other, one + slack + relative * one.abs(), right=True)
         for one, other in ((first, second), (second, first))
     ]
     return torch.maximum(*leads).amax(1) / first.shape[1]

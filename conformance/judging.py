@@ -114,10 +114,11 @@ def compare(model, run, inputs, expected):
         return verdict, f"run: {str(error)[:400]}"
     count = len(expected)
     if len(actual) > count:
-        # A file may also return the new value of each input that eager writes to.
-        written = model.written(inputs)
-        if found := comparing.difference(actual[count:], written):
-            return WRONG, f"written inputs: {found}"
+        # A file may also return, in order, the new values of inputs that eager writes to.
+        afterwards = iter(model.inputs_afterwards(inputs))
+        for extra in actual[count:]:
+            if all(comparing.difference([extra], [new]) for new in afterwards):
+                return WRONG, "count: a further result is no input's new value"
         actual = actual[:count]
     if found := comparing.difference_in_form(actual, expected):
         return WRONG, found

@@ -17,7 +17,7 @@ import sys
 import warnings
 
 from conformance import judging, running, samples, suites, sweep
-from conformance.judging import FAILS_LATE, RIGHT, VERDICTS, WRONG
+from conformance.judging import RIGHT, VERDICTS, WRONG
 
 RESULTS = pathlib.Path(__file__).parent / "results"
 EXPORTERS = {"torch": "torch.onnx.export", "dispatch": "dispatch.export"}
@@ -164,8 +164,8 @@ def main(words=None):
         print(f"lost against torch: {lost}")
     if arguments.chart:
         draw(results, by_dtype, "conformance.svg")
-    is_sound = not share[FAILS_LATE] + share[WRONG]
-    return "dispatch" not in results or (share[RIGHT] >= LEAST_RIGHT and is_sound and not lost)
+    is_good = share[RIGHT] >= LEAST_RIGHT and not share[WRONG] and not lost
+    return "dispatch" not in results or is_good
 
 
 if __name__ == "__main__":

@@ -112,17 +112,11 @@ class Sample(torch.nn.Module):
             torch.default_generator.manual_seed(seed)
         return comparing.flatten(self(*(tensor.clone() for tensor in inputs or self.inputs)))
 
-    def written(self, inputs):
-        """Return the new value of each input that eager writes to."""
+    def inputs_afterwards(self, inputs):
+        """Return the inputs as eager leaves them."""
         copies = [tensor.clone() for tensor in inputs]
-        versions = [tensor._version for tensor in copies]
         self(*copies)
-        return [
-            comparing.as_real(new)
-            for old, new, version in zip(inputs, copies, versions, strict=True)
-            # Normalisations update their statistics without raising the version.
-            if new._version != version or comparing.differs(dense(new), dense(old), 0.0).any()
-        ]
+        return list(map(comparing.as_real, copies))
 
     def is_trivial(self, expected):
         """Say whether no input has two elements, or no result has one."""

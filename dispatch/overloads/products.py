@@ -8,6 +8,7 @@ import torch
 
 from dispatch import dtypes
 from dispatch.matching.overload import Decomposition
+from dispatch.overloads.branching import provided_that
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Number, NumberTensor, RealTensor
 from dispatch.overloads.vocabulary import Tensor, Value, by_torch, is_static, op
@@ -23,6 +24,17 @@ _MOST_BATCHES = 32
 def without_addend(self: RealTensor, *args: Any, aten_operator: Any, **kwargs: Any) -> Any:
     """With beta=0 eager ignores the addend even where it is NaN. torchlib multiplies it by 0."""
     return by_torch(aten_operator, self, *args, **kwargs)
+
+
+def _broadcasts_to_dynamic_product(self: Tensor, mat: Tensor, beta: float) -> bool:
+    return beta != 0 and is_static(*self.shape) and self.numel() == 1 and not is_static(*mat.shape)
+
+
+@register("aten::addmv", when=_broadcasts_to_dynamic_product)
+def addmv(self: Number, mat: Number, vec: Number, *, beta: float, alpha: float) -> Value:
+    """With an empty matrix, eager does not broadcast the addend."""
+    self = provided_that(op.Size(mat) > 0, "a matrix with elements for addmv", self)
+    return self * beta + (mat @ vec) * alpha
 
 
 @register("aten::addbmm", when=lambda beta: beta == 0)

@@ -121,6 +121,13 @@ def _may_average_nothing(self: Tensor, dim: Sequence[int] | None = None) -> bool
     return False
 
 
+@register("aten::mse_loss", when=lambda self, reduction: reduction and _may_average_nothing(self))
+@Decomposition
+def loss_of_dynamic_size(self: FloatTensor, *args: Any, aten_operator: Any) -> Any:
+    """The mean of nothing is NaN, which torchlib's ReduceMean leaves open."""
+    return by_torch(aten_operator, self, *args)
+
+
 @register(["aten::mean", "aten::mean.dim"], when=_may_average_nothing)
 @Decomposition
 def mean_of_dynamic_size(

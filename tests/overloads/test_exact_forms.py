@@ -66,6 +66,14 @@ def test_a_run_stops_where_eager_would_give_no_such_result(function, matrix, con
         run(torch.full((5, 3), matrix))
 
 
+def test_the_loss_of_an_empty_batch_is_nan():
+    def loss(x):
+        return functional.mse_loss(x, x.exp())
+
+    program = export_right(loss, torch.randn(3), dynamic_shapes=({0: "n"},), verify=False)
+    assert load(program)(torch.zeros(0))[0].isnan()
+
+
 def test_the_margin_loss_of_one_row_is_a_scalar():
     loss = torch.nn.MultiLabelMarginLoss(reduction="none")
     export_right(loss, torch.randn(4), torch.tensor([3, 0, -1, 1]))

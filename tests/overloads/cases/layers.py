@@ -70,6 +70,12 @@ CASES = joined(
     {_FLASH: [(lambda x: operator(_FLASH)(x, x, x), heads)]},
     {"aten::im2col": dynamic("aten::im2col", cube, [2, 3], [1, 1], [1, 0], [1, 2])},
     {"aten::convolution": [(same_convolution, cube, cube[:, :, :3, :3], DYNAMIC)]},
+    {"aten::mse_loss": dynamic("aten::mse_loss", x, y)},
+    {"aten::addmv": dynamic("aten::addmv", x[0, 0], x, y[0])},
+    {
+        f"aten::conv{rank}d": dynamic(f"aten::conv{rank}d", image, image)
+        for rank, image in enumerate([line, cube, volume], 1)
+    },
     calls(("_adaptive_avg_pool2d", cube, [2, 3])),
     calls(
         (
@@ -254,4 +260,4 @@ STATIC_ONLY = {
     f"aten::upsample_bi{mode}2d{form}" for mode in ("linear", "cubic") for form in ("", ".vec")
 }
 # The built-in functions fail only at other sizes than the example's.
-RIGHT_WITHOUT = {"aten::_adaptive_avg_pool2d", "aten::im2col"}
+RIGHT_WITHOUT = {f"aten::{name}" for name in "_adaptive_avg_pool2d im2col mse_loss conv1d".split()}
