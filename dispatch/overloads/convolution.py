@@ -6,10 +6,9 @@ import torch
 from onnxscript.function_libs.torch_lib.ops import core
 
 from dispatch.matching.overload import Decomposition
-from dispatch.overloads.branching import provided_that
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import Number, NumberTensor
-from dispatch.overloads.vocabulary import Tensor, Value, aten, is_static, size_of
+from dispatch.overloads.vocabulary import Tensor, Value, aten
 
 
 @register("aten::conv3d", when=lambda bias: bias is None)
@@ -24,17 +23,6 @@ def volume_without_bias(
 ) -> Value:
     """torchlib makes up a bias of zeros, in the wrong shape."""
     return core.aten_convolution(input, weight, None, stride, padding, dilation, groups=groups)
-
-
-@register(
-    ["aten::conv1d", "aten::conv2d", "aten::conv3d", "aten::convolution"],
-    when=lambda weight: not is_static(weight.shape[1]),
-)
-def with_dynamic_channels(input: Number, weight: Number, bias: Number | None, *args: Any) -> Value:
-    """Without an input channel eager has no output channel either, and Conv has them all."""
-    weight = provided_that(size_of(weight, 1) > 0, "an input channel for a convolution", weight)
-    *options, groups = args
-    return core.aten_convolution(input, weight, bias, *options, groups=groups)
 
 
 def _pads_otherwise(weight: Tensor, stride: Any, transposed: bool, output_padding: Any) -> bool:

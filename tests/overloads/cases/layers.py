@@ -72,10 +72,6 @@ CASES = joined(
     {"aten::convolution": [(same_convolution, cube, cube[:, :, :3, :3], DYNAMIC)]},
     {"aten::mse_loss": dynamic("aten::mse_loss", x, y)},
     {"aten::addmv": dynamic("aten::addmv", x[0, 0], x, y[0])},
-    {
-        f"aten::conv{rank}d": dynamic(f"aten::conv{rank}d", image, image)
-        for rank, image in enumerate([line, cube, volume], 1)
-    },
     calls(("_adaptive_avg_pool2d", cube, [2, 3])),
     calls(
         (
@@ -260,4 +256,4 @@ STATIC_ONLY = {
     f"aten::upsample_bi{mode}2d{form}" for mode in ("linear", "cubic") for form in ("", ".vec")
 }
 # The built-in functions fail only at other sizes than the example's.
-RIGHT_WITHOUT = {f"aten::{name}" for name in "_adaptive_avg_pool2d im2col mse_loss conv1d".split()}
+RIGHT_WITHOUT = {f"aten::{name}" for name in "_adaptive_avg_pool2d im2col mse_loss".split()}
