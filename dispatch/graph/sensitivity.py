@@ -5,7 +5,7 @@ import enum
 import numpy as np
 import onnx_ir as ir
 
-from dispatch.graph.reading import attribute, bodies, constant
+from dispatch.graph.reading import all_nodes, attribute, bodies, constant
 
 _COMPARISONS = frozenset("Equal Less LessOrEqual Greater GreaterOrEqual".split())
 _JUMPING = _COMPARISONS | frozenset(
@@ -22,6 +22,8 @@ MIXING = frozenset(
     RMSNormalization ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceL2
     ReduceSumSquare""".split()
 )
+_VIEWS = frozenset("Identity Reshape Squeeze Unsqueeze Transpose Concat Slice Split".split())
+_GROWING = frozenset("Add Cast Cosh CumSum Div Exp Mul Pow Reciprocal ReduceProd Sinh Sub".split())
 _READING_NO_ELEMENT = frozenset({"Shape", "Size", "RandomUniformLike", "RandomNormalLike"})
 
 
@@ -44,6 +46,28 @@ def sensitive_values(graph: ir.Graph, in_layers: bool = True) -> set[ir.Value]:
     reasons: dict[ir.Value, _Reason] = {}
     _trace_back(graph, reasons, in_layers)
     return set(reasons)
+
+
+def may_overflow(graph: ir.Graph) -> set[ir.Value]:
+    """Return the float16 values whose overflow more arithmetic could hide from an output.
+
+    Eager's `x * x / y` is infinite from x = 256. Inside a layer, an infinity would only spoil
+    every element, so the search stops at nodes that mix many elements.
+    """
+    shown: set[ir.Value | None] = set()
+    read_again: set[ir.Value | None] = set()
+    found = set()
+    for node in reversed(list(all_nodes(graph))):
+        shown.update(value for value in node.outputs if value.is_graph_output())
+        if node.op_type in MIXING | _READING_NO_ELEMENT or shown.isdisjoint(node.outputs):
+            continue
+        shown.update(node.inputs)
+        is_read_again = not read_again.isdisjoint(node.outputs)
+        if is_read_again or node.op_type not in _VIEWS:
+            read_again.update(node.inputs)
+        if is_read_again and node.op_type in _GROWING:
+            found.add(node.outputs[0])
+    return {value for value in found if value.dtype is ir.DataType.FLOAT16}
 
 
 def _trace_back(graph: ir.Graph, reasons: dict[ir.Value, _Reason], in_layers: bool) -> None:

@@ -1,8 +1,8 @@
 """Lets neighbouring floating-point repairs share their casts.
 
 A repaired call ends with a cast back to the model's dtype, and the next one starts by undoing it.
-Leaving out both skips one rounding. The casts of a call that is computed in float32 anyway take
-part too. A model without a repair is left alone, and so is a rounding that a later node turns on.
+Leaving out both skips one rounding. The casts of a call that is computed in float32 anyway are
+shared too. A model without a repair is left alone, and so is a rounding that decides a result.
 """
 
 import onnx_ir as ir
@@ -22,6 +22,10 @@ def share(model: ir.Model) -> None:
     nodes = list(reading.all_nodes(model.graph))
     if not any(REPAIR_CAST in node.meta for node in nodes):
         return
+    for value in sensitivity.may_overflow(model.graph):
+        if (cast := value.producer()) is not None:
+            cast.meta.pop(REPAIR_CAST, None)
+            cast.meta.pop(FULL_PRECISION_CAST, None)
     sensitive = sensitivity.sensitive_values(model.graph)
     for node in nodes:
         if node.domain:

@@ -411,3 +411,13 @@ def test_chains_of_clamps(dtype, optimize):
         return x.clamp(0, 1).clamp(2, 3), x.clamp(-7, -2).relu(), x.relu().clamp(-7, -2)
 
     export_right(model, torch.arange(-9, 9).to(dtype), optimize=optimize)
+
+
+def test_a_float16_overflow_is_not_hidden_by_the_arithmetic_after_it():
+    def model(x):
+        wide = (x.float() * 9).half() * 0
+        return (x + x) - x, x * x / x, (x * 4).float(), x.exp().log(), (x * 2).view(2, 2) * 0, wide
+
+    x = torch.tensor([60000.0, 300, 12, -40000]).half()
+    run = load(dispatch.export(model, (x * 1e-4,)))
+    torch.testing.assert_close(run(x), list(model(x)), equal_nan=True)

@@ -36,6 +36,9 @@ CASES = {
     "a remainder": (torch.fmod, EDGES[:, None], EDGES),
     "a loop whose state shrinks": (torch.linalg.cholesky, SQUARE),
     "a loop that starts from constants": (lambda x: torch.linalg.lu_factor(x)[0], SQUARE),
+    "matrices of one element": (torch.logdet, SQUARE.diag().view(4, 1, 1)),
+    "the factors of a row": (lambda x: torch.linalg.lu(x)[2], SQUARE[:1]),
+    "a cast to bfloat16": (lambda x: x.bfloat16(), EDGES),
     "a rectifier of NaN": (torch.relu, EDGES),
     "a value that is tested for NaN": (lambda x: torch.hypot(x, x.flip(0)), EDGES),
     "a value that is tested for infinity": (lambda x: (x * 2).nan_to_num(1, 2, 3) + x, EDGES),
@@ -82,6 +85,6 @@ def test_a_fault_on_infinity_alone_is_a_note_unless_none_arrives():
 def test_a_second_export_starts_no_probe():
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LayerNorm(4), torch.nn.SiLU())
     dispatch.export(model, (tensor(),), target="openvino")
-    selection._openvino.cache_clear()
+    selection.names()["openvino"].cache_clear()
     dispatch.export(model, (tensor(),), target="openvino")
     assert selection.select("openvino").probes_run == 0

@@ -43,8 +43,19 @@ def _eliminate_column(block: Value, positions: Value) -> _Step:
     return _Step(pivot_row, swap, other_rows, multipliers, rest - multipliers * right)
 
 
+def _has_one_row(stack: Value) -> bool:
+    """Such a matrix is its own factor U, and needs no loop."""
+    return stack.shape is not None and stack.shape[1] == 1
+
+
+def _first_places(stack: Value) -> Value:
+    return op.Expand(0, op.Shape(stack, end=2))
+
+
 def echelon(stack: Value) -> Echelon:
     """Eliminate without keeping L. Right-hand sides may ride along as further columns."""
+    if _has_one_row(stack):
+        return Echelon(stack, _first_places(stack))
     rows, columns = stacks.sizes_of(stack)
     positions = stacks.indices(rows)
 
@@ -58,6 +69,9 @@ def echelon(stack: Value) -> Echelon:
 
 def factor(stack: Value) -> tuple[Value, Echelon, Value]:
     """Return L without its diagonal of ones, U, and the order of rows that equals L @ U."""
+    if _has_one_row(stack):
+        places = _first_places(stack)
+        return op.CastLike(op.Unsqueeze(places, [2]), stack), echelon(stack), places
     rows, columns = stacks.sizes_of(stack)
     positions = stacks.indices(rows)
     zeros = op.CastLike(op.ConstantOfShape(op.Shape(stack, end=2)), stack)

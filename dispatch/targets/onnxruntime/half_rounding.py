@@ -36,6 +36,8 @@ def keep(editor: Editor, in_layers: bool) -> None:
     if not any(_is_half(value) for node in nodes for value in node.outputs):
         return
     sensitive = sensitivity.sensitive_values(editor.model.graph, in_layers)
+    if in_layers:
+        sensitive |= sensitivity.may_overflow(editor.model.graph)
     at_risk: set[ir.Value] = set()
     widened: dict[tuple[ir.Graph | None, ir.Value], ir.Value] = {}
     for node in nodes:
