@@ -19,9 +19,11 @@ from dispatch.matching.dispatcher import SilentDispatcher
 from dispatch.matching.registry import DEFAULT_OPSET
 from dispatch.targets import selection
 from dispatch.targets.judge import Judge
+from dispatch.targets.narrow_kernels import BLOCKS_OPSET
 from dispatch.targets.selection import TargetLike
 
 Repair = Literal["safe", "lossy", "off"]
+Precision = Literal["float16", "int8", "int4"]
 TranslationTable = Mapping[Any, Callable[..., Any] | Sequence[Callable[..., Any]]]
 # torch reads its switches by their truth, and older scripts pass None or 1.
 Flag = int | None
@@ -41,7 +43,9 @@ class Options:
         repair: "safe" allows casts that keep the answer, "lossy" any, and "off" none.
         verify: Run the file and compare it with eager; with "nodes", each node as well.
         verify_inputs: Further `args` to verify with. Giving any turns `verify` on.
-        tolerance: The relative error that verification allows. By default it is measured.
+        tolerance: The relative error that verification and `precision` allow. By default the
+            first is measured, and each precision has its own.
+        precision: Narrow as many layers to this as keep the outputs within `tolerance`.
         guard_sizes: Make a run stop where the file could differ from eager.
         expose_state: Make inputs and outputs of what `forward` changes: by default of all that
             bears on answers, with True of everything, and with False of nothing.
@@ -62,6 +66,7 @@ class Options:
     verify: bool | Literal["nodes"] = True
     verify_inputs: Sequence[Any] = ()
     tolerance: float | int | None = None
+    precision: Precision | None = None
     guard_sizes: bool = True
     expose_state: bool | None = None
     assume_finite: bool = False
@@ -89,13 +94,19 @@ class Options:
     def __post_init__(self) -> None:
         if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
             raise ValueError(f"tolerance is a relative error from 0 up, not {self.tolerance}")
+        if self.precision and self.keeps_weights:
+            raise ValueError(
+                "precision= is measured for these very weights, so it does not go with "
+                "export_params=False, keep_initializers_as_inputs or do_constant_folding=False"
+            )
 
     @functools.cached_property
     def judge(self) -> Judge:
         """The target, at the model's opset."""
         target = selection.select(self.target)
         newest = target.newest_opset
-        opset = min(DEFAULT_OPSET if self.registry is None else self.registry.opset, newest)
+        usual = max(DEFAULT_OPSET, BLOCKS_OPSET) if self.precision == "int4" else DEFAULT_OPSET
+        opset = min(usual if self.registry is None else self.registry.opset, newest)
         if self.opset_version is not None:
             opset = operator.index(self.opset_version)
         if not 1 <= opset <= newest:

@@ -24,8 +24,10 @@ from dispatch.onnx_files.saving import Destination
 from dispatch.options import Options
 from dispatch.passes import stage as passes
 from dispatch.passes import weights
+from dispatch.precision import stage as precision
 from dispatch.sizes import recapture
 from dispatch.verification import stage as verification
+from dispatch.verification.judging import Subject
 
 # torch's tracing and onnxscript's evaluator keep their state in globals.
 LOCK = threading.RLock()
@@ -59,6 +61,10 @@ def run(
             except verification.NeedsGuardsError as needed:
                 plan = needed.plan
         _stop_at_errors(found, options)
+        if options.precision:
+            subject = Subject(plan, options, functools.partial(build, plan, options))
+            save = functools.partial(_save, translated, path, options, external_data)
+            found += precision.narrow(subject, translated, save, path)
     return Exported(translated, plan, concluded(found, options))
 
 

@@ -86,6 +86,7 @@ class Program(torch.onnx.ONNXProgram):
         model = self.model
         if self._is_folded and (keep_initializers_as_inputs or not include_initializers):
             # Other weights are going to be supplied, so none may be folded into the graph.
+            self._require_wide()
             options = dataclasses.replace(self._options, keep_initializers_as_inputs=True)
             model = self._rebuilt(self._plan.program, options)
         with saving.staged(destination) as path:
@@ -101,8 +102,10 @@ class Program(torch.onnx.ONNXProgram):
         """Give the model these weights, all of them or none. Whatever was folded is folded anew.
 
         Raises:
-            ValueError: For a weight of another shape or dtype, or tied weights that differ.
+            ValueError: For a weight of another shape or dtype, for tied weights that differ, and
+                if the model was exported with `precision`.
         """
+        self._require_wide()
         chosen, unknown = self._weights.chosen_from(state_dict, self._plan.source.model)
         for name in unknown:
             message = f"Weight '{name}' not found in the model. Skipped applying."
@@ -118,6 +121,13 @@ class Program(torch.onnx.ONNXProgram):
         self._plan = dataclasses.replace(self._plan, program=program)
         self.exported_program, self._weights = program, HeldWeights(program)
         self._forget_session()
+
+    def _require_wide(self) -> None:
+        if self._options.precision:
+            raise ValueError(
+                f"the layers that are {self._options.precision} were chosen by measuring this "
+                "model's own weights. For other weights, export again"
+            )
 
     def _rebuilt(self, program: ExportedProgram, options: Options) -> ir.Model:
         if self._outline != _outline(self.model):

@@ -21,7 +21,8 @@ from dispatch.diagnostics.report import DispatchError, Report
 
 _SWITCHES = ("warnings_as_errors", "assume_finite", "contrib")
 # These take the place of what the model's function returns, but only if they are given.
-_IF_GIVEN = "input_names output_names guard_sizes expose_state optimize verify tolerance".split()
+_IF_GIVEN = """input_names output_names guard_sizes expose_state optimize verify tolerance
+    precision""".split()
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -119,9 +119,7 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
     _add_choice(command, "--expose-state", "return what forward changes (default: if it matters)")
     _add_choice(command, "--optimize", "simplify and fuse the graph (default: on)")
     _add_choice(command, "--verify", "run the file beside eager PyTorch (default: on)")
-    command.add_argument(
-        "--tolerance", type=float, help="the relative error allowed (default: measured)"
-    )
+    _add_precision_flags(command)
     command.add_argument(
         "--verify-nodes", dest="verify", action="store_const", const="nodes", help="each node too"
     )
@@ -132,6 +130,19 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
     )
     _add_switch(command, "--warnings-as-errors", "fail on a warning")
     _add_switch(command, "--all-notes", "show each note in full, instead of folding repeats")
+
+
+def _add_precision_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--precision",
+        choices=("float16", "int8", "int4"),
+        help="narrow as many layers as the tolerance allows",
+    )
+    command.add_argument(
+        "--tolerance",
+        type=float,
+        help="the relative error allowed (default: measured, or the precision's own)",
+    )
 
 
 def _add_switch(command: argparse.ArgumentParser, flag: str, summary: str) -> None:

@@ -361,3 +361,49 @@ OTHER_CHOICE = _rule(
     "chose from are eager's within rounding, and all that follows is right for its choice.",
     "nothing needs doing",
 )
+NARROWED = _rule(
+    "AD601",
+    "narrowed",
+    "note",
+    "Layers were narrowed, as precision= asks. The error is that of the saved file against eager: "
+    "the root mean square of the differences over that of the output.",
+    "give inputs like those in use as verify_inputs=; a lower tolerance= keeps more layers wide",
+)
+STAYED_WIDE = _rule(
+    "AD602",
+    "stayed-wide",
+    "note",
+    "A layer is wider than precision= asks. Narrowing it would exceed the tolerance, or its values "
+    "are too large for float16.",
+    "nothing needs doing; a higher tolerance= narrows more layers, except those that overflow",
+)
+TOLERANCE_NOT_MET = _rule(
+    "AD603",
+    "tolerance-not-met",
+    "error",
+    "No narrow model was found whose measured error is within the tolerance. Nothing is written.",
+    "choose a wider precision=, or a higher tolerance=",
+)
+ERROR_BY_LAYER = _rule(
+    "AD604",
+    "error-by-layer",
+    "note",
+    "This is the error that each layer causes in the outputs when it alone is narrow. Where there "
+    "are many, neighbours with little error are measured together and share it equally.",
+    "nothing needs doing; the report's JSON form lists every layer",
+)
+PLAIN_CACHE = _rule(
+    "AD605",
+    "plain-cache",
+    "note",
+    "The model's attention does not fit the runtime's grouped-query attention. The generator is "
+    "right, but each token copies the cache.",
+    "nothing needs doing",
+)
+GENERATOR_LIMIT = _rule(
+    "AD606",
+    "generator-limit",
+    "note",
+    "The generator differs from the model in what it takes or holds, as the headline says.",
+    "nothing needs doing",
+)

@@ -1,13 +1,13 @@
 """An ONNX node reduced to plain, hashable data: what a target is asked about."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from dispatch.graph.reading import sizes_of
+from dispatch.graph.reading import made_by, sizes_of
 from dispatch.graph.values import Value, array_of, tensor_type, type_name
 
 # Larger constants are data. Shapes, axes, scales and bounds are all smaller.
@@ -40,6 +40,7 @@ class TypedNode(NamedTuple):
         output_shapes: The same for the outputs.
         constants: For each input that is a constant of at most 64 elements, a number or nested
             tuples of numbers. None for the others.
+        bounds: (position, lowest, highest) for each int8 input that a Clip holds within constants.
     """
 
     domain: str
@@ -51,6 +52,7 @@ class TypedNode(NamedTuple):
     shapes: tuple[Shape, ...] = ()
     output_shapes: tuple[Shape, ...] = ()
     constants: tuple[Any, ...] = ()
+    bounds: tuple[tuple[int, int, int], ...] = ()
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """Return an attribute's value, if the node gives it."""
@@ -103,6 +105,7 @@ def describe_parts(
         tuple(map(sizes_of, inputs)),
         tuple(map(sizes_of, outputs)),
         tuple(map(_constant, inputs)),
+        tuple(_bounds(inputs)),
     )
 
 
@@ -132,6 +135,15 @@ def traced_twin(value: ir.Value) -> Value:
 def _constant(value: ir.Value | None) -> Any:
     array = small_array(value)
     return None if array is None else _nested(array.tolist())
+
+
+def _bounds(inputs: Sequence[ir.Value | None]) -> Iterator[tuple[int, int, int]]:
+    for position, value in enumerate(inputs):
+        if value is not None and value.dtype is ir.DataType.INT8:
+            clip = made_by(value, "Clip")
+            match clip and [_constant(bound) for bound in clip.inputs[1:]]:
+                case [int(lowest), int(highest)]:
+                    yield position, lowest, highest
 
 
 def _nested(numbers: Any) -> Any:

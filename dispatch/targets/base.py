@@ -12,6 +12,7 @@ from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.rules import checked
 from dispatch.fusions.replacement import Fusion
 from dispatch.targets import runner, specification
+from dispatch.targets.narrow_kernels import NarrowKernels
 from dispatch.targets.onnxruntime import sessions
 from dispatch.targets.protocol import Target, TypedNode, Verdict
 from dispatch.targets.runner import Runner
@@ -74,6 +75,10 @@ class BaseTarget:
     def review(self, model: ir.Model, judge: "Judge") -> Sequence[Diagnostic]:
         """Return findings about a whole finished model, which may be from another exporter."""
         return ()
+
+    def narrow_kernels(self, contrib: bool) -> NarrowKernels:
+        """Return how `precision` writes narrow layers, with the runtime's own operators or not."""
+        return NarrowKernels()
 
     def runner(self) -> Runner | None:
         """Return what verification runs the model on, or None if nothing here can run it."""

@@ -182,7 +182,7 @@ QUIRKS = [
         Effect.WRONG,
         "without VNNI, ONNX Runtime's {node} adds pairs of products in 16 bits, which overflow",
         dtypes=["uint8"],
-        when=lambda node: node.inputs[1] == "tensor(int8)",
+        when=lambda node: node.inputs[1] == "tensor(int8)" and (1, -64, 64) not in node.bounds,
     ),
     Quirk("MatMulInteger", Effect.SLOW, "{node} is not vectorised", dtypes=["int8"], cost=20),
 ]

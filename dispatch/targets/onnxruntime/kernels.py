@@ -23,6 +23,7 @@ from dispatch.targets.onnxruntime import (
     workarounds,
 )
 from dispatch.targets.onnxruntime.contrib import table as contrib_table
+from dispatch.targets.onnxruntime.narrow_kernels import RuntimeKernels
 from dispatch.targets.onnxruntime.runtime_schemas import RuntimeSchemas
 from dispatch.targets.onnxruntime.sessions import CPU, MICROSOFT
 from dispatch.targets.protocol import LEGAL, TypedNode, Verdict
@@ -151,6 +152,11 @@ class KernelTarget(BaseTarget):
             and any(_FLOAT in allowed for allowed in kernel.types.values())
         }
         return contrib_table.fusions(own, self.provider, self.release)
+
+    def narrow_kernels(self, contrib: bool) -> RuntimeKernels:
+        """Return the fastest kernels of this provider and release."""
+        may_write_it = contrib and bool(self._by_operator.get((MICROSOFT, "MatMulNBits")))
+        return RuntimeKernels(self.provider, self.release, may_write_it)
 
     def runner(self) -> Runner | None:
         """Use the installed runtime. Another release or provider is only a stand-in."""
