@@ -2,6 +2,7 @@
 from .api.application import apply as apply
 from .api.entry_points import check as check
 from .api.entry_points import export as export
+from .api.generators import export_generator as export_generator
 from .builtin.registry import Registry as Registry
 from .diagnostics.record import Diagnostic as Diagnostic
 from .diagnostics.record import Location as Location

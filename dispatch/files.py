@@ -8,7 +8,7 @@ import pathlib
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 PathLike = str | os.PathLike[str]
@@ -83,6 +83,39 @@ def staged(path: PathLike) -> Iterator[pathlib.Path]:
         yield scratch
         inherit_permissions(scratch, destination)
         scratch.replace(destination)
+
+
+@contextlib.contextmanager
+def staged_folder(
+    path: PathLike, may_replace: Callable[[pathlib.Path], bool]
+) -> Iterator[pathlib.Path]:
+    """Yield an empty folder that becomes `path` only on success.
+
+    Args:
+        may_replace: Says whether a folder that is there already holds only what may be lost.
+    """
+    destination = pathlib.Path(os.path.realpath(path))
+
+    def require_room() -> None:
+        if destination.exists() and not destination.is_dir():
+            raise NotADirectoryError(f"cannot write the folder {path}: it is a file")
+        if destination.exists() and any(destination.iterdir()) and not may_replace(destination):
+            raise FileExistsError(f"cannot write {path}: it holds other files; choose a new folder")
+
+    require_room()
+    with scratch_beside(destination) as scratch:
+        scratch.mkdir()
+        yield scratch
+        require_room()
+        old = scratch.with_name(f"{scratch.name}.old")
+        try:
+            if destination.exists():
+                shutil.copymode(destination, scratch)
+                destination.rename(old)
+            scratch.rename(destination)
+        finally:
+            if old.exists() and not destination.exists():
+                old.rename(destination)
 
 
 def write_text(path: PathLike, text: str) -> None:

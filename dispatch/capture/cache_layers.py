@@ -34,9 +34,14 @@ def is_unused(item: Any) -> bool:
     return is_cache(item) and not any(tensor.ndim > 1 for tensor in tensors(item, "").values())
 
 
+def has_encoder(cache: Any) -> bool:
+    """Say whether a cache also holds the keys and values of an encoder's states."""
+    return _base(cache, "EncoderDecoderCache") is not None
+
+
 def _parts(cache: Any) -> dict[str, Any]:
     """Return the caches that hold the layers, each by what it adds to a tensor's name."""
-    if _base(cache, "EncoderDecoderCache"):
+    if has_encoder(cache):
         return {".decoder": cache.self_attention_cache, ".encoder": cache.cross_attention_cache}
     return {"": cache}
 
@@ -89,7 +94,7 @@ def as_growing(cache: Any) -> Any:
 def emptied(cache: Any, new: Any) -> Any:
     """Return a copy that has seen no position, like `new`, and yet knows its other sizes."""
     cache = as_growing(cache)
-    if _base(cache, "EncoderDecoderCache"):
+    if has_encoder(cache):
         # Before the first step nobody has the encoder's keys, so every step must compute them.
         cache.cross_attention_cache, cache.is_updated = new.cross_attention_cache, new.is_updated
     own_part = next(iter(_parts(cache).values()))

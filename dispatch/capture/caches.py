@@ -69,7 +69,10 @@ def with_tensor_arguments(
         if mask:
             mask.assume_whole(signature.bind(*args, **kwargs).arguments)
         args, kwargs = pytree.tree_map(rebuild, (args, kwargs), is_leaf=_prefix_of)
-        return model.forward(*args, **kwargs)
+        result = model.forward(*args, **kwargs)
+        if any(map(cache_layers.has_encoder, templates.values())):
+            return _without_the_encoders(result, pytree.tree_leaves((args, kwargs)))
+        return result
 
     forward.__signature__ = signature  # type: ignore[attr-defined]
     forward.__wrapped__ = model.forward  # type: ignore[attr-defined]
@@ -134,6 +137,19 @@ def with_tensor_results(result: Any) -> Any:
     return named
 
 
+def _without_the_encoders(result: Any, given: list[Any]) -> Any:
+    """A step leaves the encoder's keys, values and states as they are, so it need not copy them."""
+    named = with_tensor_results(result)
+    if named is result:
+        return result
+    return {
+        name: item
+        for name, item in named.items()
+        if not (_PRESENT.fullmatch(name) and ".encoder." in name)
+        and not (name.startswith("encoder_") and any(item is other for other in given))
+    }
+
+
 def name_tensors(translated: torch.onnx.ONNXProgram) -> None:
     """Name the tensors of the caches, and the other results of a model that returns one."""
     program, graph = translated.exported_program, translated.model.graph
@@ -191,8 +207,13 @@ def _signature(model: torch.nn.Module, args: Any, kwargs: Any) -> inspect.Signat
     parameters = inspect.signature(model.forward).parameters.values()
     names = [item.name for item in parameters if item.kind < item.VAR_POSITIONAL][: len(args)]
     names += [f"args_{position}" for position in range(len(names), len(args))]
+    return signature_of([*names, *kwargs])
+
+
+def signature_of(names: list[str]) -> inspect.Signature:
+    """Return the signature of a function with just these parameters."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    return inspect.Signature([inspect.Parameter(name, kind) for name in [*names, *kwargs]])
+    return inspect.Signature([inspect.Parameter(name, kind) for name in names])
 
 
 def _shapes(arguments: dict[str, Any], shapes: Any) -> Any:

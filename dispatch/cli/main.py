@@ -18,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     arguments = parser.build().parse_args(argv)
     name = "models" if arguments.command in ("check", "export") else arguments.command
+    name = name.replace("-", "_")
     # The report is this program's output. Our log would repeat it, and torch's adds tracebacks.
     logging.disable(logging.ERROR)
     try:

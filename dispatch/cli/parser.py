@@ -40,6 +40,8 @@ def build() -> argparse.ArgumentParser:
     )
     _add_model_flags(export)
 
+    _add_export_generator(commands)
+
     summary = "rank the candidates for a call, or explain a code"
     explain = _command(commands, "explain", summary, _TABLE_FORMATS)
     explain.add_argument("subject", metavar="OPERATOR|CODE", help="as in aten::add.Tensor or AD101")
@@ -53,6 +55,28 @@ def build() -> argparse.ArgumentParser:
     ops.add_argument("pattern", metavar="PATTERN", nargs="?", default="", help="a part or a glob")
     _command(commands, "kernels", "write the installed ONNX Runtime's target file", ("json",))
     return parser
+
+
+def _add_export_generator(commands: Any) -> None:
+    summary = "export a language model as a folder for onnxruntime-genai"
+    command = commands.add_parser("export-generator", help=summary, description=summary)
+    add = command.add_argument
+    add(
+        "model",
+        metavar="MODEL",
+        help="a name or folder for transformers, or file.py:function returning the model or "
+        "(model, tokenizer), which runs code",
+    )
+    add("-o", "--output", metavar="FOLDER", required=True, help="the folder to write")
+    add("--target", default="onnxruntime-genai", help="default: %(default)s")
+    _add_precision_flags(command)
+    add("--tokenizer", metavar="NAME", help="a name or folder (default: the model's own)")
+    add("--verify-inputs", metavar=_REFERENCE, help="a list of texts, or a function returning one")
+    add("--report", metavar="FILE", help="write the report here, even on failure")
+    add("--format", choices=_REPORT_FORMATS, help="default: by the report's suffix, or text")
+    add("-q", "--quiet", action="store_true", help="show no notes and no progress")
+    _add_switch(command, "--all-notes", "show each note in full, instead of folding repeats")
+    command.set_defaults(formats=_REPORT_FORMATS)
 
 
 def _command(

@@ -12,21 +12,19 @@ class Form(NamedTuple):
     Attributes:
         highest: The highest level of an integer.
         cost: Bits for each weight, and a little more for a slower kernel.
-        noise: Its squared error in proportion to the other forms', roughly.
     """
 
     name: str
     bits: int
     highest: int
     cost: float
-    noise: float
 
 
-INT4 = Form("int4", 4, 7, 4.5, 1.0)
-INT8_ARITHMETIC = Form("int8 arithmetic", 8, HIGHEST_FACTOR, 8, 0.1)
-INT8 = Form("int8", 8, 127, 9, 0.01)
-FLOAT16 = Form("float16", 16, 0, 16, 1e-5)
-WIDE = Form("wide", 32, 0, 32, 0.0)
+INT4 = Form("int4", 4, 7, 4.5)
+INT8_ARITHMETIC = Form("int8 arithmetic", 8, HIGHEST_FACTOR, 8)
+INT8 = Form("int8", 8, 127, 10)
+FLOAT16 = Form("float16", 16, 0, 16)
+WIDE = Form("wide", 32, 0, 32)
 
 # The relative error that each precision allows by default.
 TOLERANCES = {"float16": 0.005, "int8": 0.08, "int4": 0.35}

@@ -7,6 +7,8 @@ from dispatch.precision.forms import Form
 
 # A model with more layers has them measured in groups, which are split where the error is.
 _MOST_RUNS, _FIRST_GROUPS = 48, 12
+# An infinite error counts as this, so that it can be compared and subtracted.
+_HUGE = 1e6
 Choice = dict[str, Form]
 
 
@@ -31,15 +33,23 @@ def errors_by_layer(count: int, error_with: Callable[[range], float]) -> list[fl
 
 
 def steps(
-    choices: Mapping[str, Sequence[Form]], errors: Mapping[str, float], sizes: Mapping[str, int]
+    errors: Mapping[str, Mapping[Form, float]], sizes: Mapping[str, int]
 ) -> list[tuple[str, Form]]:
-    """List each move of a layer to its next form, by the error that it removes for each byte."""
+    """List the moves of layers to wider forms, by the error that each removes for its cost.
+
+    Args:
+        errors: For each layer, the error of each of its forms, from the narrowest to the widest.
+    """
     found = []
-    for name, forms in choices.items():
-        for number, (before, after) in enumerate(itertools.pairwise(forms)):
-            gain = errors[name] ** 2 * (before.noise - after.noise) / forms[0].noise
-            found.append((-gain / sizes[name] / (after.cost - before.cost), number, name, after))
-    return [(name, form) for *_, name, form in sorted(found, key=lambda step: step[:2])]
+    for name, own in errors.items():
+        current, *wider = own
+        while wider:
+            gains = [min(own[current], _HUGE) ** 2 - min(own[form], _HUGE) ** 2 for form in wider]
+            pairs = zip(gains, wider, strict=True)
+            rates = [gain / (form.cost - current.cost) / sizes[name] for gain, form in pairs]
+            current, *wider = wider[rates.index(max(rates)) :]
+            found.append((max(rates), name, current))
+    return [(name, form) for _, name, form in sorted(found, key=lambda step: -step[0])]
 
 
 def fewest_steps(

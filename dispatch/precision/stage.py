@@ -16,6 +16,7 @@ from dispatch.capture import eager
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.diagnostics.report import DispatchError, Report
+from dispatch.graph.passes import named
 from dispatch.options import Options
 from dispatch.passes import finishing, weights
 from dispatch.precision import forms, half, measuring, narrowing, search
@@ -133,9 +134,11 @@ def _search(narrower: Narrower, measure: Measure, outcome: Outcome, options: Opt
         _fail(f"no weight can be narrowed to {outcome.precision}", *outcome.reasons.values())
     aim = outcome.tolerance * _margin(measure)
 
+    adapting = [named(step) for step in options.judge.target.passes(options.judge)]
+
     def build(chosen: Choice) -> ir.Model:
         model = narrower.narrowed(chosen)
-        if not (found := Report(finishing.run(model, options, ()))).ok:
+        if not (found := Report(finishing.run(model, options, adapting))).ok:
             raise DispatchError(found.diagnostics)
         wide = sum(form is not start[name] for name, form in chosen.items())
         progress.step(f"Measuring {outcome.precision} with {wide} of {len(start)} layers wider")
@@ -157,13 +160,17 @@ def _search(narrower: Narrower, measure: Measure, outcome: Outcome, options: Opt
     outcome.error = max(errors)
     if outcome.error > aim:
         sizes = {name: layer.tensor.size for name, layer in narrower.layers.items()}
-        steps = search.steps(choices, outcome.errors, sizes)
+        by_form = {name: {form: outcome.errors[name]} for name, form in tried.items()}
+        if middle := {name: own[1] for name, own in choices.items() if len(own) > 2}:
+            for name, error in _errors_by_layer(narrower, measure, middle, worst).items():
+                by_form[name][middle[name]] = error
+        steps = search.steps({name: own | {forms.WIDE: 0} for name, own in by_form.items()}, sizes)
         outcome.chosen = search.fewest_steps(start, steps, is_good)
         if all(form is forms.WIDE for form in outcome.chosen.values()):
             headline = f"no layer can be narrowed within the tolerance of {outcome.tolerance:.2g}"
             note = f"with every layer in {outcome.precision} the error is {max(errors):.2g}"
-            error = Diagnostic(rules.TOLERANCE_NOT_MET, headline, notes=(note,))
-            raise DispatchError([error, *outcome.plot()])
+            refusal = Diagnostic(rules.TOLERANCE_NOT_MET, headline, notes=(note,))
+            raise DispatchError([refusal, *outcome.plot()])
         outcome.model = build(outcome.chosen)
 
 

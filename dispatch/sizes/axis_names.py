@@ -1,5 +1,6 @@
-"""Gives the model's varying sizes the names that the user chose for them."""
+"""Gives the model's varying sizes the names that the user chose, or else plain ones."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +11,12 @@ from torch.export.graph_signature import InputKind
 
 from dispatch._torch import internals
 from dispatch._torch.internals import pytree
+from dispatch.capture.cache_layers import BATCH, LENGTH
 from dispatch.capture.source import Source
 from dispatch.sizes import axes
+
+_CACHE = re.compile(r"(?P<time>past|present)\w*\.\d+\.(?P<encoder>encoder\.)?.+")
+_MADE_UP = re.compile(r"[su]\d+")
 
 
 def name_inputs(translated: torch.onnx.ONNXProgram, source: Source) -> None:
@@ -71,3 +76,37 @@ def name_outputs(model: ir.Model, dynamic_axes: Mapping[str, Any]) -> None:
                 sizes[axis] = ir.SymbolicDim(label)
                 taken.add(label)
         value.shape = ir.Shape(sizes)
+    if any(_CACHE.fullmatch(value.name or "") for value in model.graph.outputs):
+        _name_plainly(model)
+
+
+def _name_plainly(model: ir.Model) -> None:
+    """Name the sizes of a model with a cache that would show as `s7` or as a formula."""
+    ends = [value for value in (*model.graph.inputs, *model.graph.outputs) if value.shape]
+    # A mask is as long as the present, and so may share its name.
+    taken = {
+        str(size) for value in ends if "mask" not in str(value.name) for size in value.shape or ()
+    }
+    names: dict[str, str] = {}
+    for value in sorted(ends, key=lambda value: not _CACHE.fullmatch(str(value.name))):
+        for axis, size in enumerate(value.shape or ()):
+            text = None if isinstance(size, int) else size.value
+            if text and text not in names and (_MADE_UP.fullmatch(text) or not text.isidentifier()):
+                name = _by_role(str(value.name), axis)
+                while name in taken:
+                    name += "_"
+                names[text] = name
+                taken.add(name)
+    for value in ends:
+        value.shape = ir.Shape([names.get(str(size), size) for size in value.shape or ()])
+
+
+def _by_role(tensor: str, axis: int) -> str:
+    cache = _CACHE.fullmatch(tensor)
+    if cache is None or axis not in (BATCH, LENGTH):
+        return re.sub(r"\W", "_", f"{tensor}_axis_{axis}")
+    if axis == BATCH:
+        return "batch"
+    if cache["encoder"]:
+        return "encoder_length"
+    return "past_length" if cache["time"] == "past" else "total_length"

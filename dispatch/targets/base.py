@@ -12,6 +12,7 @@ from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.rules import checked
 from dispatch.fusions.replacement import Fusion
 from dispatch.targets import runner, specification
+from dispatch.targets.generation import Generators
 from dispatch.targets.narrow_kernels import NarrowKernels
 from dispatch.targets.onnxruntime import sessions
 from dispatch.targets.protocol import Target, TypedNode, Verdict
@@ -79,6 +80,10 @@ class BaseTarget:
     def narrow_kernels(self, contrib: bool) -> NarrowKernels:
         """Return how `precision` writes narrow layers, with the runtime's own operators or not."""
         return NarrowKernels()
+
+    def generators(self) -> Generators | None:
+        """Return the steps of `export_generator`, if this is a runtime that generates text."""
+        return None
 
     def runner(self) -> Runner | None:
         """Return what verification runs the model on, or None if nothing here can run it."""

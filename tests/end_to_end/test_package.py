@@ -13,7 +13,7 @@ PIP = [sys.executable, "-m", "pip", "-q"]
 def test_the_public_names():
     expected = """BaseTarget Candidate Cast Decomposition Diagnostic DispatchError Dispatcher
     KernelTarget Level Location Match MatchKind Options Pattern Registry Report Rule Runner
-    RuntimeTarget Score Target TypedNode Verdict apply check export"""
+    RuntimeTarget Score Target TypedNode Verdict apply check export export_generator"""
     assert dispatch.__all__ == expected.split()
     assert all(getattr(dispatch, name).__name__ == name for name in dispatch.__all__)
 

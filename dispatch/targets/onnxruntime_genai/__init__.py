@@ -1,0 +1,1 @@
+"""onnxruntime-genai, which generates text with ONNX Runtime on the CPU."""
