@@ -1,8 +1,9 @@
 """Runs the user's model in eager PyTorch, and leaves no trace of that."""
 
 import contextlib
+import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from dispatch._torch.internals import pytree
 from dispatch.capture import comparison
 from dispatch.capture.attributes import Attributes
 from dispatch.capture.source import Source
+from dispatch.processes import child, time_limits
 
 
 class Run(NamedTuple):
@@ -77,6 +79,30 @@ def _call(module: torch.nn.Module, source: Source, program: ExportedProgram) -> 
         result = module(*given.args, **given.kwargs)
     # A result may be a tensor of the model's, which is about to be restored.
     return Run([item.clone() for item in comparison.flatten(result)], leaves, state)
+
+
+def on_made_up_inputs(
+    run: Callable[[], list[torch.Tensor]], source: Source, program: ExportedProgram, seconds: float
+) -> list[torch.Tensor]:
+    """Make a run that may never end. One that may crash is made in a fork, where there is one."""
+    if not _may_crash(source, program) or not hasattr(os, "fork") or torch.cuda.is_initialized():
+        with time_limits.limited_to(seconds):
+            return run()
+
+    def run_alone() -> list[torch.Tensor]:
+        torch.set_num_threads(1)  # A fork has none of its parent's threads.
+        return run()
+
+    with contextlib.closing(child.Child(run_alone, prefers_fork=True)) as fork:
+        results: list[torch.Tensor] = fork.call(seconds=seconds)
+    return results
+
+
+def _may_crash(source: Source, program: ExportedProgram) -> bool:
+    """Some of torch's kernels divide by an empty size, and an extension may check no index."""
+    namespaces = {getattr(node.target, "namespace", "aten") for node in program.graph.nodes}
+    is_empty = any(torch.is_tensor(leaf) and not leaf.numel() for leaf in source.leaves(program))
+    return is_empty or bool(namespaces - {"aten", "prims", "higher_order"})
 
 
 def graph_inputs(source: Source, program: ExportedProgram) -> list[Any]:

@@ -115,9 +115,11 @@ class Trial:
         key = tuple(sizes.values())
         if key not in self._eager_runs:
             self._eager_runs[key] = None
+            source, program = self._resized(sizes), self._program
             try:
-                with time_limits.limited_to(self._seconds):
-                    self._eager_runs[key] = eager.run(self._resized(sizes), self._program).results
+                self._eager_runs[key] = eager.on_made_up_inputs(
+                    lambda: eager.run(source, program).results, source, program, self._seconds
+                )
             except Exception as error:
                 self._raisers[key] = conditions.raiser_of(error)
         return self._eager_runs[key]

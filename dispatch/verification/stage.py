@@ -1,6 +1,7 @@
 """The stage that runs the saved file beside eager PyTorch, and refuses it if they differ."""
 
 import dataclasses
+import functools
 import operator
 import pathlib
 import time
@@ -87,7 +88,6 @@ class _Verifier:
             return self._without_the_file()
         try:
             with running.opened(path, runner) as run:
-                run.load()
                 mismatches = self._outcomes(run)
         except running.LoadError as error:
             if not running.may_not_load(self._translated.model, runner, self._options):
@@ -110,10 +110,13 @@ class _Verifier:
 
     def _outcomes(self, run: running.Loaded) -> list[_Outcome]:
         """Run every trial, and keep those that need a closer look."""
-        found = []
+        # Empty trials run in a fork, which should not stand in memory beside the loaded model.
+        first = [i for i, trial in enumerate(self._trials) if not i or trial.empty_axis]
+        ahead, found = {i: self._expected(self._trials[i]) for i in first}, []
+        run.load()
         for number, trial in enumerate(self._trials):
             progress.step(f"Verifying, trial {number + 1} of {len(self._trials)}")
-            expected = self._expected(trial)
+            expected = ahead.pop(number) if number in ahead else self._expected(trial)
             # At an empty axis, even an input that eager refuses must not end the process.
             if expected is None and trial.sizes is not None and not trial.empty_axis:
                 continue
@@ -135,9 +138,13 @@ class _Verifier:
     def _expected(self, trial: Trial) -> Results | None:
         """Return eager's results, or None where it has none."""
         if trial.sizes is not None:
+            run = functools.partial(self._subject.eager_results, trial.source)
+            program, seconds = (
+                self._subject.plan.program,
+                time_limits.for_trial(self._eager_seconds),
+            )
             try:
-                with time_limits.limited_to(time_limits.for_trial(self._eager_seconds)):
-                    expected = self._subject.eager_results(trial.source)
+                expected = eager.on_made_up_inputs(run, trial.source, program, seconds)
             except Exception:
                 return None
             is_finite = all(item.float().isfinite().all() for item in expected)

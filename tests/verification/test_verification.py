@@ -185,3 +185,13 @@ def test_progress_is_shown_on_a_terminal(monkeypatch, capsys, verbose):
     monkeypatch.setenv("TERM", "xterm")
     dispatch.export(waves, (R(4),), verbose=verbose)
     assert ("Verifying" in capsys.readouterr().err) == (verbose is None)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs forks")
+def test_eager_may_crash_on_an_empty_input():
+    def model(x):
+        if not torch.compiler.is_exporting() and not len(x):
+            os.abort()
+        return x + 1
+
+    assert dispatch.check(model, (R(4),), dynamic_shapes=N).ok
