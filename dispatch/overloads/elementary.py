@@ -34,7 +34,8 @@ def log1p(self: Float) -> Value:
     """torchlib's Log(1 + x) loses a small x. This adds back what the sum rounded away."""
     # From 1 on the rounding does not matter, and at infinity it would be NaN.
     small = op.Min(self, 1)
-    return op.Log(self + 1) + (small - ((small + 1) - 1))
+    # Subtracting the negated logarithm keeps the sign of -0.0, which adding it would lose.
+    return (small - ((small + 1) - 1)) - (0 - op.Log(self + 1))
 
 
 @register(["aten::expm1", "aten::special_expm1"])
@@ -60,7 +61,7 @@ def atan(self: Double) -> Value:
     angle = op.CastLike(op.Atan(op.Cast(x, to=FLOAT)), x)
     sine, cosine = op.Sin(angle), op.Cos(angle)
     # float32's pi / 2 is past the pole, where the formula still holds.
-    return angle + (x * cosine - sine) / (cosine + x * sine)
+    return angle - (sine - x * cosine) / (cosine + x * sine)
 
 
 @register(["aten::asin", "prims::asin"], fallback=True)

@@ -74,6 +74,14 @@ def test_the_loss_of_an_empty_batch_is_nan():
     assert load(program)(torch.zeros(0))[0].isnan()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_function_through_zero_keeps_its_sign(dtype):
+    def signs(x):
+        return [getattr(torch, name)(x).signbit() for name in ("log1p", "atan", "asin", "atanh")]
+
+    export_right(signs, torch.tensor([0.0, -0.0], dtype=dtype), verify=False)
+
+
 def test_the_margin_loss_of_one_row_is_a_scalar():
     loss = torch.nn.MultiLabelMarginLoss(reduction="none")
     export_right(loss, torch.randn(4), torch.tensor([3, 0, -1, 1]))
