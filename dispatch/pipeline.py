@@ -11,7 +11,7 @@ from torch.fx import Node
 from torch.onnx import ONNXProgram
 
 from dispatch import progress
-from dispatch._torch import fake_kernels, hooks, internals
+from dispatch._torch import fake_kernels, hooks, internals, simplification
 from dispatch.capture.source import Source
 from dispatch.diagnostics import report
 from dispatch.diagnostics.record import Diagnostic, as_errors
@@ -87,7 +87,7 @@ def exclusively() -> Iterator[None]:
         try:
             internals.require_all()
             hooks.test_all()
-            with fake_kernels.registered(), hooks.silenced():
+            with fake_kernels.registered(), hooks.silenced(), simplification.without_idle_maxima():
                 yield
         except DispatchError as error:
             report.log(error.diagnostics)
