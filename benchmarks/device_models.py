@@ -4,7 +4,7 @@ import torch
 import transformers
 
 NAMES = ("bert", "gpt2", "llama", "vit", "whisper", "t5", "convnext", "wav2vec2")
-LAYERS = 2
+LAYERS = 1
 _VOCABULARY, _WIDTH, _HEADS = 200, 64, 4
 
 

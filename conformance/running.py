@@ -40,6 +40,13 @@ def onnxruntime(data, options=None):
     return run
 
 
+def webgpu(data):
+    """ONNX Runtime with the WebGPU plugin, and the CPU provider as its fallback."""
+    from dispatch.targets.webgpu import sessions
+
+    return onnxruntime(data, sessions.session_options())
+
+
 def _to_array(value):
     dtype = onnx.helper.tensor_dtype_to_np_dtype(value.element_type())
     if dtype.type.__module__ == "numpy":
@@ -52,6 +59,8 @@ def _to_array(value):
 
 RUNTIMES = {
     "onnxruntime": "conformance.running:onnxruntime",
+    "webgpu": "conformance.running:webgpu",
+    "wasm": "dispatch.targets.wasm.sessions:open_file",
     "openvino": "dispatch.targets.openvino.inference:load",
 }
 

@@ -34,7 +34,7 @@ def fuse(
     """
     if judge.opset < _OLDEST_OPSET:
         return False
-    site, is_changed = Site(model, judge), False
+    site, is_changed = Site(model, judge, dtypes), False
     fusions = [("Softmax", attention.drop_idle_mask), *own, *_STANDARD]
     for node in list(model.graph):
         for op_type, fusion in fusions:

@@ -28,11 +28,28 @@ def fuse_spelled_out(site: Site, root: ir.Node) -> bool:
     layer = read(root)
     if layer is None:
         return False
+    whole = with_its_casts(site, layer)
     return (
         _as_layer_normalisation(site, layer)
-        or _as_rms_normalisation(site, layer)
-        or _as_quotient(site, layer, root)
+        or _as_rms_normalisation(site, whole)
+        or _as_quotient(site, layer._replace(weight=whole.weight), root)
     )
+
+
+def with_its_casts(site: Site, layer: Scaling) -> Scaling:
+    """Take in the casts from and to float16, if the target's kernels make those themselves."""
+    half, widening = ir.DataType.FLOAT16, made_by(layer.source, "Cast")
+    rounding = only_reader(layer.last.outputs[0], "Cast")
+    if half not in site.dtypes or widening is None or rounding is None:
+        return layer
+    source = operand(widening, 0)
+    if source.dtype is not half or rounding.outputs[0].dtype is not half:
+        return layer
+    if layer.weight is None:
+        return Scaling(source, layer.epsilon, *_per_channel(rounding, "Mul"))
+    weight = cast.inputs[0] if (cast := made_by(layer.weight, "Cast")) else None
+    is_half = weight is not None and weight.dtype is half
+    return Scaling(source, layer.epsilon, weight, rounding) if is_half else layer
 
 
 def read(node: ir.Node) -> Scaling | None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -36,6 +36,7 @@ class Site:
 
     model: ir.Model
     judge: Costs
+    dtypes: Collection[ir.DataType] = (ir.DataType.FLOAT,)
 
     @functools.cached_property
     def editor(self) -> Editor:

@@ -47,7 +47,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "Abs": op.Abs,
     "Not": op.Not,
     "Equality": op.Equal,
-    "Unequality": lambda left, right: op.Not(op.Equal(left, right)),
+    "Unequality": lambda left, right: op.Greater(op.Abs(op.Sub(left, right)), 0),
     "StrictLessThan": op.Less,
     "LessThan": op.LessOrEqual,
     "StrictGreaterThan": op.Greater,
@@ -63,9 +63,10 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
 
 def check(holds: Any, text: str, legaliser: Legaliser) -> Any:
     """Emit a guard on a true or false value. It gives the vector [1] where the run may go on."""
-    is_broken = op.Cast(op.Not(holds), to=_INT64)
+    # A GPU has no kernels for int64, so these nodes stay on the CPU, where the sizes are.
+    one, two = (legaliser.constant([number], _INT64) for number in (1, 2))
     # No runtime can make two elements of one. Its error then gives the node's name.
-    passed = op.Reshape(legaliser.constant([1], _INT64), op.Reshape(op.Add(is_broken, 1), [1]))
+    passed = op.Reshape(one, op.Reshape(op.Where(holds, one, two), [1]))
     passed.producer().name = "requires " + re.sub(r"\s+", " ", text)
     return passed
 
@@ -169,7 +170,7 @@ class _Writer:
         name = type(expression).__name__
         if name in _INTEGER_DIVISIONS and expression.args[1].free_symbols:
             # The runtime's own error for a division by 0 would not name the condition.
-            is_zero = op.Equal(operands[1], 0)
-            self.checks.append(check(op.Not(is_zero), "a size other than 0", self._legaliser))
-            operands[1] = op.Add(operands[1], op.Cast(is_zero, to=_INT64))
+            is_usable = _MEANINGS["Unequality"](operands[1], 0)
+            self.checks.append(check(is_usable, "a size other than 0", self._legaliser))
+            operands[1] = op.Where(is_usable, operands[1], 1)
         return _MEANINGS[name](*operands)

@@ -11,15 +11,17 @@ import onnx.parser
 import onnx_ir as ir
 
 from dispatch.diagnostics.record import Diagnostic
+from dispatch.fusions.replacement import Fusion
 from dispatch.graph.editing import Editor
 from dispatch.processes.child import CallError, Child
 from dispatch.targets.judge import Judge
 from dispatch.targets.onnxruntime import builds
 from dispatch.targets.onnxruntime import sessions as cpu_sessions
+from dispatch.targets.onnxruntime.contrib import layers
 from dispatch.targets.onnxruntime.devices.placement import Device
 from dispatch.targets.onnxruntime.devices.target import DeviceTarget
 from dispatch.targets.runner import Runner
-from dispatch.targets.webgpu import quirks, sessions
+from dispatch.targets.webgpu import attention, quirks, sessions
 from dispatch.targets.webgpu.sessions import WEBGPU
 
 # `python -m conformance.web_tables` writes it.
@@ -32,6 +34,9 @@ _SECONDS = 120.0
 class WebGpuTarget(DeviceTarget):
     """ONNX Runtime's WebGPU provider, with the CPU provider or WebAssembly as its fallback."""
 
+    # The plugin takes each node that it has a kernel for, as its profile shows.
+    leaves_sizes = False
+
     def __init__(self, description: Mapping[str, Any]) -> None:
         super().__init__(description, quirks.QUIRKS)
         self.name, self.provider_name = "ONNX Runtime with WebGPU", "the WebGPU provider"
@@ -43,9 +48,14 @@ class WebGpuTarget(DeviceTarget):
         build = builds.shipped(table["fallback_release"])
         return cls(build | {"provider": WEBGPU, "kernels": build["kernels"] + table["kernels"]})
 
-    def accuracy_changes(self, device: Device) -> dict[str, Callable[[Editor], None]]:
+    def fusions(self) -> list[Fusion]:
+        """Return the runtime's fusions. It fuses no RMS normalisation for WebGPU as it loads."""
+        others = [fusion for fusion in super().fusions() if fusion[0] != "Softmax"]
+        return [*others, ("Sqrt", layers.normalisation_alone), ("Softmax", attention.fuse)]
+
+    def own_changes(self, device: Device) -> dict[str, Callable[[Editor], None]]:
         """Return the workaround for the kernels that are less accurate than eager."""
-        return {}
+        return {"the fusion of biases into attention": attention.absorb_biases}
 
     def review(self, model: ir.Model, judge: Judge) -> list[Diagnostic]:
         """Report what runs on the CPU, and what a browser does not run at all."""

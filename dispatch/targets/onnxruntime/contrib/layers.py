@@ -21,6 +21,7 @@ def gelu(site: Site, curve: ir.Node) -> bool:
 def normalisation_after_sum(site: Site, node: ir.Node) -> bool:
     """Start from the Sqrt or the RMSNormalization. The kernel returns the residual sum as well."""
     layer = normalisation.read(node)
+    layer = layer and normalisation.with_its_casts(site, layer)
     if layer is None or (total := made_by(layer.source, "Add")) is None:
         return False
     shape = shape_of(layer.source)
@@ -40,14 +41,35 @@ def normalisation_after_sum(site: Site, node: ir.Node) -> bool:
     return new.commit(summed) and site.editor.replace(layer.last, result, must=True)
 
 
+def normalisation_alone(site: Site, node: ir.Node) -> bool:
+    """Start from the Sqrt. Adding zeros takes one kernel, where the layer takes six or more."""
+    layer = normalisation.read(node)
+    layer = layer and normalisation.with_its_casts(site, layer)
+    if layer is None or site.judge.opset >= 23 or made_by(layer.source, "Sub"):
+        return False
+    if len(shape := shape_of(layer.source)) != 3:
+        return False
+    new = Replacement(site, layer.last)
+    inputs = [layer.source, new.node("Sub", layer.source, layer.source), layer.weight_or_ones(new)]
+    op_type = "SkipSimplifiedLayerNormalization"
+    return new.commit(*new.kernel(op_type, inputs, [shape], MICROSOFT, epsilon=layer.epsilon))
+
+
 def rotary_embedding(site: Site, negation: ir.Node) -> bool:
     """Start from the Neg. From opset 23 there is a standard operator."""
     if site.judge.opset >= 23 or (layer := rotation.read(negation)) is None:
         return False
     new = Replacement(site, layer.last)
     batch, length = new.size(layer.x, 0), new.size(layer.x, 2)
+    shared, half = (1, 1, *shape_of(layer.x)[2:]), shape_of(layer.x)[3] // 2
+    shapes = shape_of(layer.cos), shape_of(layer.sin)
+    if all(len(shape) > 1 and are_same(shape, shared[-len(shape) :]) for shape in shapes):
+        # All sequences have the same angles, so the kernel only needs the number of the first row.
+        rows = (new.reshape(x, [-1, 2 * half], shared[2:]) for x in (layer.cos, layer.sin))
+        halves = [new.node("Slice", table, [0], [half], [1]) for table in rows]
+        return layer.write(new, [new.constant([0], np.int64), *halves], MICROSOFT)
     # This kernel wants a whole sequence's angles even for an empty batch.
-    tables = layer.half_tables(new, new.node("Max", batch, [1]))
+    tables = layer.half_tables(new, new.node("Where", new.node("Equal", batch, [0]), [1], batch))
     # It looks up each token's angles by row number.
     count = new.node("Squeeze", new.node("Mul", batch, length))
     rows = new.node("Range", new.constant(0, np.int64), count, new.constant(1, np.int64))

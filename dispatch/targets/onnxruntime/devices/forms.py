@@ -75,7 +75,9 @@ def _carried(
     if node.op_type == "ConstantOfShape":
         variables = {schema.outputs[0].variable}
     elif node.op_type == "Cast" and result is not _TYPES.BOOL and known.of(node.outputs[0]):
-        variables.add(schema.outputs[0].variable)
+        if carrier is not _TYPES.INT32:
+            return None
+        variables = {schema.outputs[0].variable, *(variables if known.of(node.inputs[0]) else ())}
     dtypes: list[list[ir.DataType | None]] = [[], []]
     for found, formals, values in zip(
         dtypes, (schema.inputs, schema.outputs), (node.inputs, node.outputs), strict=True

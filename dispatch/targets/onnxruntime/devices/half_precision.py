@@ -4,9 +4,9 @@ import numpy as np
 import onnx_ir as ir
 
 from dispatch.fusions import attention_layer
-from dispatch.fusions.neighbours import only_reader
+from dispatch.fusions.neighbours import only_reader, other_operand
 from dispatch.graph import reading
-from dispatch.graph.editing import Editor
+from dispatch.graph.editing import Editor, refine
 from dispatch.graph.reading import attribute, made_by, operand
 from dispatch.targets.onnxruntime.accuracy_quirks import Steps, typed
 from dispatch.targets.onnxruntime.devices.ranges import MOVING
@@ -20,7 +20,12 @@ _MAX_DEPTH = 12
 
 def keep(editor: Editor) -> None:
     """Change the model in place."""
-    for node in list(reading.all_nodes(editor.model.graph)):
+    nodes = list(reading.all_nodes(editor.model.graph))
+    for node in filter(lambda node: node.op_type == "Cast", nodes):
+        # Only a call's last node is given the sizes that torch knows.
+        if made_by(node.inputs[0]) is not None:
+            refine(operand(node, 0), reading.sizes_of(node.outputs[0]))
+    for node in nodes:
         if node.graph is None or node.domain or node.outputs[0].dtype is not _WIDE:
             continue
         if node.op_type == "Softmax":
@@ -34,9 +39,13 @@ def _attend_in_half(editor: Editor, softmax: ir.Node) -> None:
 
     Their own rounding then moves each score about as far. Exact operands would gain an error.
     """
-    layer = attention_layer.read(softmax)
-    rounding = None if layer is None else _rounding_of(layer.last)
-    if layer is None or rounding is None or not np.float16(layer.scale) >= 2**-14:
+    if (layer := attention_layer.read(softmax)) is None:
+        return
+    if layer.has_keys is None and (scaling := only_reader(layer.last.outputs[0], "Mul")):
+        # This factor differs by head.
+        factor = other_operand(scaling, layer.last.outputs[0])
+        layer = layer._replace(has_keys=factor, last=scaling)
+    if (rounding := _rounding_of(layer.last)) is None or not np.float16(layer.scale) >= 2**-14:
         return
     operands = [layer.query, layer.transposed_key, layer.value, layer.bias, layer.has_keys]
     if not all(value is None or _is_exact_in_half(value, _MAX_DEPTH) for value in operands):

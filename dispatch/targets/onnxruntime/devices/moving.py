@@ -18,7 +18,7 @@ from dispatch.targets.onnxruntime.devices.forms import Form
 from dispatch.targets.onnxruntime.devices.placement import READING_SIZES, Device, Placement
 
 # A copy to the device is queued like a kernel. A copy back waits for all the queued work.
-_KERNEL, _UPLOAD, _DOWNLOAD = 2, 7, 40
+_KERNEL, _UPLOAD, _DOWNLOAD = 2, 11, 60
 _DEVICE, _CPU = "device", "CPU"
 _INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64
 _LARGEST_TABLE = 2**16
@@ -56,7 +56,7 @@ class _Mover:
         """Give each chosen node a twin on the device, and leave unread nodes to pruning."""
         before = self._before
         # The runtime keeps the others on the CPU, whatever kernels they have.
-        reachable = Placement(before.graph, lambda n: n in before.on_device or n in self._forms)
+        reachable = Placement(before.graph, self._device, self._forms)
         free = [node for node in before.on_cpu if node in reachable.on_device]
         chosen = self._choose(set(free)) if free else set()
         for node in filter(chosen.__contains__, free):
@@ -79,8 +79,15 @@ class _Mover:
             or value.dtype is not _INT64
             or not self._is_on_device(value)
             or self._table_size(value)
+            or self._cast_source(value)
             for value, dtype in zip(node.inputs, form.inputs, strict=True)
         )
+
+    def _cast_source(self, value: ir.Value) -> ir.Value | None:
+        """Return what a Cast on the device made this int64 from, if the numbers fit int32."""
+        cast = reading.made_by(value, "Cast")
+        fits = cast is not None and ranges.fits(self._known.of(value), (-(2**31), 2**31 - 1))
+        return cast.inputs[0] if cast and fits and self._is_on_device(value) else None
 
     def _table_size(self, value: ir.Value) -> int:
         found = self._known.of(value)
@@ -152,6 +159,8 @@ class _Mover:
             return value
         if (array := reading.constant(value)) is not None:
             return self._editor.constant(array.astype(dtype.numpy()), reading.is_weight(value))
+        if value.dtype is _INT64 and (source := self._cast_source(value)) is not None:
+            return steps.cast(steps.cast(source, _INT32), dtype)
         if value.dtype is _INT64 and self._is_on_device(value) and self._table_size(value):
             # Gather reads int64 indices, so a table of all the numbers converts them.
             table = self._editor.constant(np.arange(self._table_size(value), dtype=dtype.numpy()))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 import onnx_ir as ir
 
@@ -35,11 +35,16 @@ _SMALL_CONSTANT = 100
 
 @dataclasses.dataclass(frozen=True)
 class Device:
-    """A provider with memory of its own, at one opset."""
+    """A provider with memory of its own, at one opset.
+
+    Attributes:
+        leaves_sizes: Whether it leaves to the CPU what follows from sizes, kernel or not.
+    """
 
     name: str
     opset: int
     has_kernel: Callable[[TypedNode], bool]
+    leaves_sizes: bool
 
     def runs(self, node: ir.Node) -> bool:
         """Say whether there is a kernel for the node's operator and types."""
@@ -62,18 +67,24 @@ class Placement:
         on_cpu: All others, in order.
     """
 
-    def __init__(self, graph: ir.Graph, has_kernel: Callable[[ir.Node], bool]) -> None:
+    def __init__(self, graph: ir.Graph, device: Device, moved: Container[ir.Node] = ()) -> None:
+        """`moved` are nodes to count as having a kernel."""
         self.graph = graph
         self.folded: set[ir.Node] = set()
         self.on_device: set[ir.Node] = set()
         self.on_cpu: dict[ir.Node, None] = {}
+        # The results of a Shape on the device, and of the nodes on the CPU that follow from one.
+        self._from_sizes: set[ir.Value | None] = set()
         for node in graph:
+            follows = device.leaves_sizes and not self._from_sizes.isdisjoint(node.inputs)
             if self._is_folded(node):
                 self.folded.add(node)
-            elif has_kernel(node) and not self._prefers_cpu(node):
+            elif (node in moved or device.runs(node)) and not (follows and self._prefers_cpu(node)):
                 self.on_device.add(node)
+                self._from_sizes.update(node.outputs if node.op_type in READING_SIZES else ())
             else:
                 self.on_cpu[node] = None
+                self._from_sizes.update(node.outputs if follows else ())
 
     def is_constant(self, value: ir.Value) -> bool:
         """Say whether a value is stored. The runtime then puts it wherever it is read."""
@@ -118,17 +129,17 @@ class Placement:
         return not is_kept and all(self.is_constant(value) for value in node.inputs if value)
 
     def _prefers_cpu(self, node: ir.Node) -> bool:
-        """The runtime leaves on the CPU what follows from the CPU's results alone."""
-        follows = False
-        for position, value in enumerate(node.inputs):
-            if value is None or value.dtype in _HALVES:
-                # An omitted input counts as one that is not on the CPU.
-                return False
-            if self.is_made_on_cpu(value) and not is_host_input(node, position):
-                follows = True
-            elif value not in self.graph.inputs and not self._is_small_constant(value):
-                return False
-        return follows
+        """The runtime leaves on the CPU what follows from sizes, inputs and small constants."""
+        return all(
+            value.dtype not in _HALVES
+            and (
+                (value in self._from_sizes and not is_host_input(node, position))
+                or value in self.graph.inputs
+                or self._is_small_constant(value)
+            )
+            for position, value in enumerate(node.inputs)
+            if value is not None
+        )
 
     def _is_small_constant(self, value: ir.Value) -> bool:
         shape = value.shape
@@ -142,4 +153,4 @@ def _count(shape: ir.Shape) -> int:
 
 def of_model(model: ir.Model, device: Device) -> list[Placement]:
     """Return the placement of each graph, the main one first."""
-    return [Placement(graph, device.runs) for graph in (model.graph, *model.graph.subgraphs())]
+    return [Placement(graph, device) for graph in (model.graph, *model.graph.subgraphs())]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from dispatch.fusions.neighbours import number
 from dispatch.graph import reading
 from dispatch.graph.reading import attribute
 
@@ -29,6 +30,8 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Min": min,
     "Max": max,
 }
+_BOUNDED = {"Log": 745.0, **dict.fromkeys(["Sigmoid", "Tanh", "Sin", "Cos", "Softmax"], 1.01)}
+_TINY, _ROUNDED_UP = 1e-30, 1.01
 _INDICES = {"ArgMax": 0, "ArgMin": 0, "TopK": -1}
 
 
@@ -37,7 +40,12 @@ class Ranges:
 
     def __init__(self, graph: ir.Graph) -> None:
         self._known: dict[ir.Value, Range] = {}
+        # For floats: a bound on the size of each finite element.
+        self._sizes: dict[ir.Value | None, float] = {}
         for node in reading.all_nodes(graph):
+            dtype = None if node.domain else node.outputs[0].dtype
+            if dtype is not None and dtype.is_floating_point():
+                self._sizes |= dict.fromkeys(node.outputs, self._size_of_node(node))
             results = [value for value in node.outputs if _of_dtype(value)]
             if results and not node.domain and (found := self._of_node(node)) is not None:
                 # What leaves the dtype's range wraps, and may then be any of its numbers.
@@ -51,6 +59,33 @@ class Ranges:
             self._known[value] = (int(array.min()), int(array.max())) if array.size else (0, 0)
         return self._known.get(value, widest)
 
+    def _size(self, value: ir.Value | None) -> float:
+        if (found := self.of(value)) is not None:
+            return max(map(abs, found))
+        array = None if value in self._sizes else reading.constant(value)
+        if array is not None and array.size == 1 and np.isfinite(array).all():
+            return abs(float(array.item()))
+        return self._sizes.get(value, math.inf)
+
+    def _size_of_node(self, node: ir.Node) -> float:
+        """PyTorch leaves the integer of a NaN or an infinity undefined, so those do not count."""
+        op_type = node.op_type
+        if op_type in _BOUNDED:
+            return _BOUNDED[op_type]
+        if op_type in MOVING or op_type in ("Cast", "Neg", "Abs", "Floor", "Ceil", "Round"):
+            found = self._size(node.inputs[0]) + 1
+        elif op_type == "Clip" and len(node.inputs) == 3:
+            found = max(map(self._size, node.inputs[1:]))
+        elif op_type in ("Add", "Sub"):
+            found = sum(map(self._size, node.inputs))
+        elif op_type == "Mul":
+            found = math.prod(max(self._size(value), _TINY) for value in node.inputs)
+        elif op_type == "Div" and (divisor := number(node.inputs[1])):
+            found = self._size(node.inputs[0]) / abs(divisor)
+        else:
+            return math.inf
+        return found * _ROUNDED_UP
+
     def _of_node(self, node: ir.Node) -> Range | None:
         op_type, given = node.op_type, [self.of(value) for value in node.inputs]
         if op_type == "Shape":
@@ -59,6 +94,9 @@ class Ranges:
             return 0, _length(node, [attribute(node, "axis", _INDICES[op_type])]) - 1
         if op_type == "ConstantOfShape" and (fill := attribute(node, "value")) is not None:
             return int(fill.numpy().item()), int(fill.numpy().item())
+        if op_type == "Cast" and given[0] is None:
+            size = self._size(node.inputs[0])
+            return (-math.ceil(size), math.ceil(size)) if size < math.inf else None
         if op_type in MOVING or op_type in ("Cast", "ReduceMax", "ReduceMin"):
             is_empty = op_type.startswith("Reduce") and not _has_elements(node.inputs[0])
             return None if is_empty else given[0]

@@ -14,7 +14,14 @@ from dispatch.graph.passes import Pass
 from dispatch.graph.schemas import schema_of
 from dispatch.targets.judge import Judge
 from dispatch.targets.onnxruntime import function_bodies, kernel_faults, load_time, workarounds
-from dispatch.targets.onnxruntime.devices import fallback, half_precision, moving, placement
+from dispatch.targets.onnxruntime.devices import (
+    fallback,
+    half_precision,
+    masks,
+    moving,
+    placement,
+    size_sources,
+)
 from dispatch.targets.onnxruntime.devices.placement import Device
 from dispatch.targets.onnxruntime.kernels import KernelTarget
 from dispatch.targets.protocol import TypedNode, Verdict
@@ -29,6 +36,7 @@ class DeviceTarget(KernelTarget):
     """Prefers the nodes that stay on the device, and reports those that do not."""
 
     fused_dtypes = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16})
+    leaves_sizes = True
 
     def __init__(self, description: Mapping[str, Any], quirks: Sequence[Quirk] = ()) -> None:
         """`quirks` are those of the device's own kernels."""
@@ -39,7 +47,7 @@ class DeviceTarget(KernelTarget):
 
     def device(self, opset: int) -> Device:
         """Return the device as it is at an opset."""
-        return Device(self.provider_name, opset, self.has_kernel)
+        return Device(self.provider_name, opset, self.has_kernel, self.leaves_sizes)
 
     def judge(self, node: TypedNode) -> Verdict:
         """Give a node on the CPU a cost, so that a pattern or an overload may avoid it.
@@ -56,8 +64,13 @@ class DeviceTarget(KernelTarget):
         return verdict
 
     def early_passes(self, judge: Judge) -> list[Pass]:
-        """Return the pass that lets the fusions see float16 layers."""
-        return [_as_pass("float16 layers on the device", half_precision.keep, judge)]
+        """Return the pass that lets the fusions see plain float16 layers."""
+
+        def prepare(editor: Editor) -> None:
+            masks.drop_idle_checks(editor)
+            half_precision.keep(editor)
+
+        return [_as_pass("float16 layers on the device", prepare, judge)]
 
     def passes(self, judge: Judge) -> list[Pass]:
         """Return the workarounds, each for the provider that has the fault, and the placement."""
@@ -73,17 +86,19 @@ class DeviceTarget(KernelTarget):
 
         changes: dict[str, Callable[[Editor], None]] = {
             "the workaround for ONNX Runtime's fused kernels": kernel_faults.work_around,
-            **self.accuracy_changes(device),
+            **self.own_changes(device),
             "the workaround for ONNX Runtime's faults on some inputs": wrap_nodes,
             "the workaround for ONNX Runtime's rewrites on loading": functools.partial(
                 load_time.work_around, has_accurate_layer_norm=False
             ),
+            "the simplification of masks": masks.simplify,
+            "the reading of sizes": functools.partial(size_sources.gather, device=device),
             "the placement of nodes on the device": functools.partial(moving.move, device=device),
         }
         return [_as_pass(name, change, judge) for name, change in changes.items()]
 
-    def accuracy_changes(self, device: Device) -> dict[str, Callable[[Editor], None]]:
-        """Return what gives back the digits that this provider's kernels lose, by name."""
+    def own_changes(self, device: Device) -> dict[str, Callable[[Editor], None]]:
+        """Return, by name, the changes that only this provider needs."""
         return {}
 
     def review(self, model: ir.Model, judge: Judge) -> list[Diagnostic]:
