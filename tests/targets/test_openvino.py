@@ -38,7 +38,7 @@ CASES = {
     "a loop that starts from constants": (lambda x: torch.linalg.lu_factor(x)[0], SQUARE),
     "matrices of one element": (torch.logdet, SQUARE.diag().view(4, 1, 1)),
     "the factors of a row": (lambda x: torch.linalg.lu(x)[2], SQUARE[:1]),
-    "a cast to bfloat16": (lambda x: x.bfloat16(), EDGES),
+    "a cast to bfloat16": (lambda x: x.bfloat16().long(), torch.arange(500, 600)),
     "a rectifier of NaN": (torch.relu, EDGES),
     "a value that is tested for NaN": (lambda x: torch.hypot(x, x.flip(0)), EDGES),
     "a value that is tested for infinity": (lambda x: (x * 2).nan_to_num(1, 2, 3) + x, EDGES),

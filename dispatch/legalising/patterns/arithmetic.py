@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+import onnx_ir as ir
+
 from dispatch.graph.typed_nodes import TypedNode
 from dispatch.graph.values import op
 from dispatch.legalising.pattern import pattern
@@ -121,6 +123,14 @@ def tangent_by_quotient(x: Any) -> Any:
     """The function is defined as this quotient."""
     require_full_precision(x)
     return op.Sin(x) / op.Cos(x)
+
+
+@pattern("Cast")
+def cast_to_half_through_float32(x: Any, *, to: int) -> Any:
+    """PyTorch takes this way too."""
+    if to not in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) or x.dtype is ir.DataType.FLOAT:
+        raise NotImplementedError("it is for a cast from another type to a half float")
+    return op.Cast(op.Cast(x, to=ir.DataType.FLOAT), to=to)
 
 
 @pattern("CastLike")

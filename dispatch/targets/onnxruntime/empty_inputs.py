@@ -96,12 +96,11 @@ def _pad_rows(steps: Steps) -> list[ir.Value] | None:
 
 
 def _pad_summed_axis(steps: Steps) -> list[ir.Value] | None:
-    """A zero on either side adds nothing to the sum. Two plain matrices need none."""
+    """A zero on either side adds nothing to the sum."""
     left, right, *zero_points = steps.node.inputs
     assert left is not None and right is not None
     inner = [_rank(left) - 1], [max(_rank(right) - 2, 0)]
-    is_plain = steps.node.op_type == "MatMul" and _rank(left) == _rank(right) == 2
-    if is_plain or not all(map(_uncertain, map(sizes_of, (left, right)), inner)):
+    if not all(map(_uncertain, map(sizes_of, (left, right)), inner)):
         return None
     padded = [_padded(steps, x, axes) for x, axes in zip((left, right), inner, strict=True)]
     (product,) = steps.repeat([*padded, *zero_points])
@@ -179,11 +178,19 @@ QUIRKS = [
         (_MULTI_HEAD, _ENDS, (1, 32), _stop("keys", lambda node: [-2], position=1)),
         ("DFT", _ENDS, (1, 31), _stop("a sample", _transformed_axis)),
         ("Unique", _ENDS, None, _stop("elements", lambda node: _other_axes(node, None))),
-        ("MatMul", _LEAVES, (1, 32), _pad_summed_axis),
+        ("MatMul", _LEAVES, (1, 20), _pad_summed_axis),
         ("MatMulInteger", _LEAVES, None, _pad_summed_axis),
         (_REDUCTIONS, "{node} ignores a negative axis", (1, 32), _count_axes_from_the_start),
     ]
 ] + [
+    Quirk(
+        "MatMul",
+        Effect.WRONG,
+        _LEAVES,
+        when=lambda node: any(len(shape or ()) != 2 for shape in node.shapes),
+        fixed_in=(1, 32),
+        workaround=_pad_summed_axis,
+    ),
     Quirk("Einsum", Effect.WRONG, _ENDS, when=lambda n: may_be_empty(n) and not _is_copy(n)),
     Quirk("InstanceNormalization", Effect.WRONG, _ENDS, ["float16"], may_be_empty),
 ]

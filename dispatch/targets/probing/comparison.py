@@ -28,13 +28,14 @@ def mismatch(
     expected: Sequence[Array],
     operands: Sequence[Array] = (),
     only_finite: bool = False,
+    is_exact: bool = False,
 ) -> str | None:
     """Describe the first difference. `operands` are quoted, if the node is elementwise."""
     if found := mismatch_of_form(actual, expected):
         return found
     for ours, right in zip(actual, expected, strict=True):
         if is_float(right.dtype):
-            tolerance = _TOLERANCES.get(right.dtype.name, 0.0)
+            tolerance = 0.0 if is_exact else _TOLERANCES.get(right.dtype.name, 0.0)
             ours, right = ours.astype(np.float64), right.astype(np.float64)
             wrong = ~np.isclose(ours, right, tolerance, tolerance, equal_nan=True)
         else:
@@ -59,7 +60,8 @@ def only_lowers_limits(actual: Sequence[Array], expected: Sequence[Array]) -> bo
         is_limit = (array == wide.min) | (array == wide.max)
         return np.where(is_limit, array.clip(narrow.min, narrow.max), array)
 
-    return mismatch(actual, list(map(lowered, expected))) is None
+    has_int64 = any(array.dtype == np.int64 for array in expected)
+    return has_int64 and mismatch(actual, list(map(lowered, expected))) is None
 
 
 def _spell(number: Any) -> str:

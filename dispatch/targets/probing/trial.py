@@ -141,12 +141,14 @@ class Trial:
     ) -> tuple[str | None, list[str]]:
         """Each reference has faults of its own, so agreeing with either one is enough."""
         operands = list(inputs.values()) if self.node.op_type in ELEMENTWISE else []
+        # A cast to a half float must round to the nearest, and not cut off.
+        is_exact = self.node.op_type == "Cast" and "float16" in str(self.node.outputs[0])
         first, consulted = None, []
         for reference, expected in answers:
             if self.node.op_type in RANDOM:
                 fault = comparison.mismatch_of_form(actual, expected)
             else:
-                fault = comparison.mismatch(actual, expected, operands, only_finite)
+                fault = comparison.mismatch(actual, expected, operands, only_finite, is_exact)
             if fault is None:
                 return None, []
             first = first or fault

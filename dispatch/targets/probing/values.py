@@ -117,6 +117,8 @@ def _grid(choices: Array, position: int) -> Array:
 def _ordinary_choices(node: TypedNode, dtype: np.dtype[Any]) -> Array:
     if dtype.kind == "b":
         return np.array([False, True])
+    if node.op_type == "Cast" and dtype.kind == "i" and "float16" in str(node.outputs[0]):
+        return np.array([539, -4099, *_INTEGERS]).astype(dtype)  # The first two must be rounded.
     if not is_float(dtype):
         return np.array([abs(item) if "uint" in dtype.name else item for item in _INTEGERS]).astype(
             dtype

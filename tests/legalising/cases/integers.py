@@ -22,6 +22,7 @@ CASES = {
         for numbers in (LARGE, -LARGE, np.stack([edges(np.int64), edges(np.int64)[::-1]]))
         for axis in (0, 1)
     ],
+    "cast_to_half_through_float32": [Case("Cast", MANY * 3, to=10)],
     "product_of_unsigned": [
         Case("MatMulInteger", edges(np.int8)[None], edges(np.int8)[:, None], truth="reference")
     ],
