@@ -16,7 +16,7 @@ from torch.fx import Node
 
 from dispatch._torch import internals
 from dispatch._torch.internals import FakeTensorMode, ShapeEnv, pytree
-from dispatch.capture import comparison, eager
+from dispatch.capture import comparison, eager, preconditions
 from dispatch.capture.source import Source
 from dispatch.matching.arguments import example_of
 from dispatch.processes import time_limits
@@ -43,6 +43,7 @@ class Trial:
     def __init__(self, source: Source, program: ExportedProgram, space: Space) -> None:
         self._source, self._program, self._space = source, program, space
         self._has_values = not eager.is_on_meta_device(source, program)
+        self._has_values &= not preconditions.trusted_inputs(program)
         self._has_examples = bool(source.args or source.kwargs)
         # A loop may never end at a made-up size. A model's time goes roughly with its weights.
         weights = sum(tensor.numel() for tensor in program.state_dict.values())

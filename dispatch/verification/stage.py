@@ -11,7 +11,7 @@ import sympy
 from torch.onnx import ONNXProgram
 
 from dispatch import progress
-from dispatch.capture import eager, functional_form
+from dispatch.capture import eager, functional_form, preconditions
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
 from dispatch.lowering.stage import Plan
@@ -106,7 +106,7 @@ class _Verifier:
             self._found += nodes.compare(
                 self._subject.plan, example.source, runner, self._options
             ).diagnostics
-        return self._found + self._remarks(runner)
+        return self._found + self._remarks()
 
     def _outcomes(self, run: running.Loaded) -> list[_Outcome]:
         """Run every trial, and keep those that need a closer look."""
@@ -241,8 +241,12 @@ class _Verifier:
             ).diagnostics
         return self._found
 
-    def _remarks(self, runner: Runner) -> list[Diagnostic]:
-        found = []
+    def _remarks(self) -> list[Diagnostic]:
+        found, plan = [], self._subject.plan
+        if plan.sizes.axes and not self._options.verify_inputs:
+            for node, name in preconditions.trusted_inputs(plan.program).items():
+                headline = f"no other size was tried, as {name} needs fit values in {node.name}"
+                found.append(Diagnostic(rules.NOT_RUN, headline, help="give some in verify_inputs"))
         for result in self._subject.open:
             node = result.all_input_nodes[0] if result.target is operator.getitem else result
             headline = f"{operators.of_node(node).name} is not compared, as its result is not fixed"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from dispatch.capture import example_arguments, functional_form
+from dispatch.capture import example_arguments, functional_form, preconditions
 from dispatch.capture.source import Source
 from dispatch.lowering.stage import Plan
 from dispatch.matching.arguments import example_of
@@ -45,7 +45,7 @@ def of(plan: Plan, options: Options) -> list[Trial]:
         source = example_arguments.with_other_arguments(plan.source, arguments)
         found.append(Trial(source, f" on verify_inputs[{position}]"))
         _require_declared_sizes(found[-1], plan)
-    return [*found, *_made_up(plan)]
+    return found if preconditions.trusted_inputs(plan.program) else [*found, *_made_up(plan)]
 
 
 def _require_declared_sizes(trial: Trial, plan: Plan) -> None:

@@ -195,3 +195,15 @@ def test_eager_may_crash_on_an_empty_input():
         return x + 1
 
     assert dispatch.check(model, (R(4),), dynamic_shapes=N).ok
+
+
+def test_no_input_is_made_up_that_an_operator_trusts():
+    args, shapes = (R(4), torch.arange(4.0)), (None, {0: "n"})
+    report = dispatch.check(
+        lambda x, edges: torch.bucketize(x, edges[1:]), args, dynamic_shapes=shapes
+    )
+    assert report.ok and "needs fit values in edges" in str(report)
+    table = {"custom_translation_table": scaled_sine(1.01), "dynamic_shapes": shapes}
+    assert "AD501" in codes(
+        refusal(lambda x, y: torch.bucketize(x, y.sort()[0]) + x.sin(), *args, **table)
+    )
