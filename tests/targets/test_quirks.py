@@ -62,3 +62,17 @@ def test_an_older_release_gives_no_wrong_answer(release):
             if exported := releases.export(case, f"onnxruntime=={release}"):
                 found[name] = releases.judge(case, exported, child)
     assert {name: pair for name, pair in found.items() if pair[0] not in ("right", "stops")} == {}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_an_exact_normalisation_is_left_for_the_runtime_to_fuse(dtype):
+    weight = torch.rand(4, dtype=dtype)
+
+    def normalise(x):
+        wide = x.float()
+        scaled = wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)
+        return weight * scaled.to(dtype) @ x.mT
+
+    options = {"dynamic_shapes": ({0: "batch"},), "verify": False}
+    found = op_types(dispatch.export(normalise, (tensor(dtype, 2, 3, 4),), **options))
+    assert found[found.index("Sqrt") - 1] == "Add"
