@@ -95,6 +95,21 @@ def _reduced_sizes(x: Tensor, dim: int | Sequence[int] | None) -> list[Any]:
     return [*map(shape.__getitem__, dim)] if dim and shape else [*shape]  # type: ignore[arg-type]
 
 
+def _may_overflow_float16(self: Tensor, dim: Sequence[int]) -> bool:
+    count = math.prod(_reduced_sizes(self, dim))
+    return not is_static(count) or count > torch.finfo(torch.float16).max
+
+
+@register("aten::logsumexp", dtypes=[torch.float16], when=_may_overflow_float16)
+@Decomposition
+def logsumexp_of_many_halves(self: FloatTensor, dim: list[int], keepdim: bool = False) -> Tensor:
+    """Eager rounds the sum of the exponentials to float16, where it can overflow."""
+    wide = self.float()
+    result = wide.logsumexp(dim, keepdim)
+    total = (wide - wide.amax(dim, keepdim=True)).exp().sum(dim, keepdim)
+    return result.masked_fill(total.half().float() == math.inf, math.inf).half()
+
+
 def _may_reduce_nothing(self: Tensor, dim: int | Sequence[int] | None = None) -> bool:
     sizes = _reduced_sizes(self, dim)
     return not is_static(*sizes) or 0 in sizes

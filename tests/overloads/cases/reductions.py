@@ -20,6 +20,7 @@ from tests.overloads.cases.operands import (
 )
 
 many = spoilt(4096, 4)
+long = torch.linspace(0, 9, 70000)
 edges = torch.tensor([-5.0, -1.0, 0.5, 7.0])
 # No running product of these overflows, but the product of a stretch does.
 steep = torch.tensor([[1e-30, 1e30, 1e30, -2.0], [0.0, 1e30, 1e30, 1e30]])
@@ -49,6 +50,7 @@ CASES = joined(
         ("std.correction std_mean.correction", x * 1e30, [1]),
         ("var.correction var_mean.correction", torch.randn(2, 500) * 1e19 / 2, [1]),
         ("diff", (torch.rand(4, 200) * 900).half(), 6),
+        ("logsumexp", torch.zeros(2, 70000).half() - torch.tensor([[0], [1]]) * long.half(), [1]),
         ("prims::var", x, [0], 4),
         ("prims::var", single, [0], 0),
         ("histc", x, 5),
