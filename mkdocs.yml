@@ -45,6 +45,7 @@ nav:
       - exporting.md
       - checking.md
       - sizes-and-state.md
+      - python.md
       - models.md
       - targets.md
       - runtimes.md

@@ -87,14 +87,14 @@ def every_type(family):
     return list(mapping._model_mapping)
 
 
-def _shrunk(default):
+def shrunk(default):
     """Return keywords for a configuration's constructor."""
     fields = {field.name for field in dataclasses.fields(default)}
     values = {name: getattr(default, name, None) for name in fields}
     small = {}
     for name, value in values.items():
         if isinstance(value, transformers.PreTrainedConfig):
-            small[name] = type(value)(**_shrunk(value))
+            small[name] = type(value)(**shrunk(value))
         elif name in SMALL and isinstance(value, list | tuple):
             small[name] = [SMALL[name]] * len(value)
         elif name in SMALL and type(value) is int:
@@ -115,7 +115,7 @@ def _shrunk(default):
 def build(family, model_type):
     """Return a model whose every weight is random, and large enough to matter."""
     default = transformers.AutoConfig.for_model(model_type)
-    config = type(default)(**_shrunk(default))
+    config = type(default)(**shrunk(default))
     builder = getattr(transformers, FAMILIES[family][0])
     with torch.device("meta"):
         if (count := builder.from_config(config).num_parameters()) > MOST_WEIGHTS:

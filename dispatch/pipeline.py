@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.onnx import ONNXProgram
 
@@ -26,6 +27,7 @@ from dispatch.passes import stage as passes
 from dispatch.passes import weights
 from dispatch.precision import stage as precision
 from dispatch.sizes import recapture
+from dispatch.verification import blame
 from dispatch.verification import stage as verification
 from dispatch.verification.judging import Subject
 
@@ -47,25 +49,45 @@ def run(
     """Export a model, or raise a DispatchError with every problem and write nothing."""
     with exclusively(), saving.staged(to) as path:
         progress.step("Capturing")
-        captured = recapture.capture(source, options.dispatcher.registry.snapshot)
-        plan = lowering.plan(source, captured, options)
-        while True:
-            translated, found = build(plan, options)
-            _stop_at_errors(found, options)
-            if to is not None or verification.needs_file(translated, options):
-                _save(translated, path, options, external_data)
-            rebuild = functools.partial(build, plan, options)
-            try:
-                found += verification.verify(plan, translated, path, options, rebuild)
-                break
-            except verification.NeedsGuardsError as needed:
-                plan = needed.plan
+        snapshot = options.dispatcher.registry.snapshot
+        finish = functools.partial(_finish, source, options, path, to is not None, external_data)
+        translated, plan, found = finish(recapture.capture(source, snapshot))
+        if any(map(blame.is_of_capture, found)) and not isinstance(source.model, ExportedProgram):
+            # The model's Python has taken another path under torch.export than it does in eager.
+            with contextlib.suppress(DispatchError):
+                second = finish(recapture.capture_as_in_eager(source, snapshot))
+                translated, plan, found = (
+                    second if Report(second[2]).ok else (translated, plan, found)
+                )
         _stop_at_errors(found, options)
         if options.precision:
             subject = Subject(plan, options, functools.partial(build, plan, options))
             save = functools.partial(_save, translated, path, options, external_data)
             found += precision.narrow(subject, translated, save, path)
     return Exported(translated, plan, concluded(found, options))
+
+
+def _finish(
+    source: Source,
+    options: Options,
+    path: pathlib.Path,
+    is_wanted: bool,
+    external_data: bool,
+    captured: recapture.Captured,
+) -> tuple[ONNXProgram, Plan, list[Diagnostic]]:
+    """Build, save and verify a captured model."""
+    plan = lowering.plan(source, captured, options)
+    while True:
+        translated, found = build(plan, options)
+        _stop_at_errors(found, options)
+        if is_wanted or verification.needs_file(translated, options):
+            _save(translated, path, options, external_data)
+        rebuild = functools.partial(build, plan, options)
+        try:
+            found += verification.verify(plan, translated, path, options, rebuild)
+            return translated, plan, found
+        except verification.NeedsGuardsError as needed:
+            plan = needed.plan
 
 
 def build(

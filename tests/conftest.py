@@ -47,6 +47,16 @@ def supplements_do_not_crash():
 
 
 @pytest.fixture
+def without_control_flow(monkeypatch):
+    """Leave a model as torch.export captures it, as happens where its Python cannot be followed."""
+
+    def refuse(*args, **kwargs):
+        raise dispatch.DispatchError([])
+
+    monkeypatch.setattr("dispatch.capture.control_flow.capturing.capture", refuse)
+
+
+@pytest.fixture
 def registry():
     return dispatch.Registry.from_torchlib()
 

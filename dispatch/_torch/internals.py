@@ -58,6 +58,11 @@ _PATHS = {
     "ShapeEnv": f"{_SYMBOLIC}:ShapeEnv",
     "ConstantSource": "torch._dynamo.source:ConstantSource",
     "assume": "torch:_check",
+    "parse_schema": "torch._C:parse_schema",
+    "tracing_state": "torch._C:_get_tracing_state",
+    "sym_sqrt": "torch:_sym_sqrt",
+    "sym_log2": "torch:_sym_log2",
+    "torch_assert": "torch:_assert",
     "learn_condition": f"{_SYMBOLIC}:ShapeEnv._maybe_guard_rel",
     "shape_settings": "torch.fx.experimental._config:patch",
     "statically_known_true": f"{_SYMBOLIC}:statically_known_true",
@@ -163,6 +168,11 @@ def set_call(node: torch.fx.Node, target: Any, args: Any, kwargs: Any) -> None:
 def set_graph(program: Any, module: torch.fx.GraphModule, signature: Any) -> None:
     """Give a program another graph, and the signature that names its inputs and outputs."""
     program._graph_module, program._graph_signature = module, signature
+
+
+def set_constants(program: Any, constants: dict[str, Any]) -> None:
+    """Give a program other constant tensors."""
+    program._constants = constants
 
 
 def expression_of(number: Any) -> Any:

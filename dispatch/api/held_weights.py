@@ -7,11 +7,9 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from dispatch.capture.control_flow import capturing
 from dispatch.passes import weights
 from dispatch.targets import runtime
-
-# The key in a program's `meta` for the names of the weights whose values decided a branch.
-DECIDING = "dispatch.deciding_weights"
 
 
 class HeldWeights:
@@ -20,7 +18,7 @@ class HeldWeights:
     def __init__(self, program: ExportedProgram) -> None:
         held = program.state_dict | program.constants
         self._tensors = {name: item for name, item in held.items() if torch.is_tensor(item)}
-        self._deciding = program.graph_module.meta.get(DECIDING, ())
+        self._deciding = program.graph_module.meta.get(capturing.DECIDING_WEIGHTS, ())
         self._checksums = {name: _checksum(item) for name, item in self._tensors.items()}
         # Weights without values are never folded. Small constants may stand beside them.
         self.has_values = any(self._checksums.get(name) is not None for name in program.state_dict)

@@ -17,7 +17,7 @@ from torch.export import Dim
 from torch.export.graph_signature import ConstantArgument, InputKind
 
 from dispatch._torch.internals import pytree
-from dispatch.capture import cache_layers, cache_lengths
+from dispatch.capture import adapters, cache_layers, cache_lengths
 from dispatch.capture.cache_layers import BATCH, LENGTH, is_cache
 
 _PAST = re.compile(r"(past_key_values(?:_\d+)?)\.\d+\..+")
@@ -93,12 +93,12 @@ def as_tensor_arguments(arguments: Any) -> Any:
             raise ValueError("only the example's cache may be new: run the model on this one first")
         return cache_layers.tensors(cache_layers.as_growing(item), _past_name(next(numbers)))
 
-    return pytree.tree_map(flatten, arguments, is_leaf=is_cache)
+    return pytree.tree_map(flatten, adapters.as_dicts(arguments), is_leaf=is_cache)
 
 
 def for_call(arguments: dict[str, Any], example: dict[str, Any]) -> dict[str, Any]:
     """Convert the caches among a call's arguments. A new one becomes tensors of length zero."""
-    converted = dict(arguments)
+    converted: dict[str, Any] = adapters.as_dicts(dict(arguments))
     for name, template in example.items():
         cache = arguments.get(name)
         if _prefix_of(template) and (cache is None or cache_layers.is_unused(cache)):
@@ -121,7 +121,8 @@ def _past_name(number: int) -> str:
 
 
 def with_tensor_results(result: Any) -> Any:
-    """Return a result that holds a cache as one flat dict, and any other as it is."""
+    """Return a result that holds a cache as one flat dict, and dataclasses as dicts."""
+    result = adapters.as_dicts(result)
     leaves = pytree.tree_leaves_with_path(result, is_cache)
     if not any(is_cache(leaf) for _, leaf in leaves):
         return result

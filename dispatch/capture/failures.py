@@ -22,13 +22,17 @@ _FIXED_SIZE = r"(?:inferred a static shape of |specialized it to be a constant \
 # The first pattern that occurs in the exception's type or message decides.
 _WAYS_OUT = {
     r"a cache with a": "pass a DynamicCache of attention layers, or export with use_cache=False",
+    r"`\.data` is given": "assign to the variable or the attribute itself",
+    r"PackedParams": (
+        "the layers of torch.ao.quantization.convert keep their weights where capture cannot read "
+        "them: export the model as it is before convert, or quantise it with torchao"
+    ),
     r"sparse tensor|sparse\.Entries|Sparse(Csr)?(CPU|Meta)": (
         "pass a sparse matrix's indices and values as inputs, and build it inside the model, where "
         "it can multiply dense tensors; for anything else, use its to_dense()"
     ),
     r"Could not extract specialized integer": (
-        "a tensor's value is needed as a Python int here: keep it in a tensor, or loop over it "
-        "with torch.while_loop"
+        "a tensor's value is needed as a Python int here: keep it in a tensor"
     ),
     r"Could not guard on data-dependent|Data-dependent branching|DataDependentOutput": (
         "a branch here depends on a tensor's value: use torch.cond or torch.where, or, if the "
@@ -36,7 +40,7 @@ _WAYS_OUT = {
     ),
     _FIXED_SIZE: (
         "a dynamic size is used as a Python int here, or must equal a fixed one: leave that axis "
-        "out of dynamic_shapes, or write a loop over it with torch.while_loop"
+        "out of dynamic_shapes"
     ),
     r"must match the size of tensor": (
         "two sizes differ here: if one is a size of 1 that is broadcast, leave that axis out of "
@@ -58,8 +62,7 @@ _WAYS_OUT = {
         "give the operator a fake kernel with torch.library.register_fake"
     ),
     r"not a known type|[Uu]nsupported input type|register_dataclass|pytree": (
-        "pass and return tensors in tuples, lists and dicts, or register the class with "
-        "torch.export.register_dataclass"
+        "pass and return tensors in tuples, lists, dicts and dataclasses"
     ),
     r"missing \d* ?a? ?required|unexpected keyword|positional argument": (
         "pass the arguments that the model's forward takes, as args and kwargs"

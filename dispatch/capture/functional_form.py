@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -30,12 +31,7 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
     )
     # A call that writes where its schema does not say so must show its writes.
     hiding = {node.target for node in _calls(program) if _updates_statistics(node)}
-    table = {
-        overload: function
-        for name, overload, function in _decompositions(foreign)
-        if not ((name in snapshot.builtin or name in snapshot.custom) and snapshot.has(name))
-        or overload in hiding
-    }
+    table = decompositions(snapshot, foreign, hiding)
     with contextlib.suppress(NotImplementedError):
         return splicing.splice(program, table)
     program = _with_autocast_spelled_out(program)
@@ -69,6 +65,18 @@ def decompose(program: ExportedProgram, snapshot: Snapshot) -> ExportedProgram:
     assert first is not None
     headline = "torch cannot decompose the captured program"
     raise tracing.failure(rules.DECOMPOSITION_FAILED, headline, first) from first
+
+
+def decompositions(
+    snapshot: Snapshot, foreign: frozenset[object] = frozenset(), also: Collection[object] = ()
+) -> dict[Any, Any]:
+    """Return torch's decompositions of the operators that nothing is registered for."""
+    return {
+        overload: function
+        for name, overload, function in _decompositions(foreign)
+        if not ((name in snapshot.builtin or name in snapshot.custom) and snapshot.has(name))
+        or overload in also
+    }
 
 
 def graph_modules(program: ExportedProgram) -> list[GraphModule]:

@@ -1,7 +1,7 @@
 """What is exported: a model with its example arguments."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch.export import Dim, ExportedProgram
 
 from dispatch._torch import distributions
 from dispatch._torch.internals import pytree
-from dispatch.capture import caches, tracing
+from dispatch.capture import adapters, caches, tracing
 from dispatch.capture.substitutes import flex_attention
 
 
@@ -29,19 +29,24 @@ class Source:
         """Take arguments as loosely as `torch.onnx.export` does."""
         args = tuple(args) if isinstance(args, tuple | list) else (args,)
         if not isinstance(model, ExportedProgram):
-            given = tracing.as_module(model), args, dict(kwargs or {}), dynamic_shapes
+            module = adapters.with_plain_forward(tracing.as_module(model))
+            given = adapters.with_dicts_for_dataclasses(
+                module, args, dict(kwargs or {}), dynamic_shapes
+            )
             return cls(*caches.with_tensor_arguments(*given))
         if not args and not kwargs and model.example_inputs:
             args, kwargs = model.example_inputs
         return cls(model, args, dict(kwargs or {}), dynamic_shapes)
 
-    def captured(self) -> ExportedProgram:
+    def captured(
+        self, capture: Callable[..., ExportedProgram] = tracing.capture
+    ) -> ExportedProgram:
         """Return the model as a program."""
         if isinstance(self.model, ExportedProgram):
             return flex_attention.spelled_out(self.model)
         shapes = pytree.tree_map_only(str, lambda _: Dim.DYNAMIC, self.dynamic_shapes)
         with distributions.capturable():
-            return tracing.capture(self.model, self.args, self.kwargs, shapes)
+            return capture(self.model, self.args, self.kwargs, shapes)
 
     def leaves(self, program: ExportedProgram) -> list[Any]:
         """Return the arguments flat, in the order of the program's inputs."""

@@ -18,7 +18,7 @@ from torch.export import ExportedProgram
 from dispatch._torch import hooks, internals, recurrent_shapes
 from dispatch._torch.internals import get_proxy_mode, pytree
 from dispatch.capture import assignments, caches, failures
-from dispatch.capture.substitutes import flex_attention, sparse, substitution
+from dispatch.capture.substitutes import encoders, flex_attention, size_types, sparse, substitution
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
 from dispatch.diagnostics.report import DispatchError
@@ -58,40 +58,70 @@ def as_module(model: Callable[..., Any]) -> torch.nn.Module:
 
 
 def capture(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> ExportedProgram:
-    """Capture a module. Raises a DispatchError that has torch's exception as its cause."""
-    args, kwargs = pytree.tree_map_only(torch.Tensor, _unshared, (args, kwargs))
-    in_python, *others = internals.capture_strategies
+    """Capture a module by running it. Raises a DispatchError whose cause is torch's exception."""
 
-    def attempt(strategy: Any) -> Any:
-        if on_attempt := ON_ATTEMPT.get():
-            on_attempt()
-        run = internals.while_exporting(strategy(verbose=False))
-        with recurrent_shapes.from_formulas():
-            return run(module, args, kwargs, shapes)
-
-    with _watched(module) as fixed_sizes, assignments.followed(module) as assigned:
-        # torch prints the graph so far when it fails, which a later success would belie.
-        with contextlib.redirect_stderr(io.StringIO()) as printed:
-            result = attempt(in_python)
+    def run(attempt: Callable[[Any], Any]) -> Any:
+        in_python = internals.capture_strategies[0]
+        result = attempt(in_python)
         program = result.exported_program
         if program is None or substitution.are_needed(program, shapes is not None):
             # Substitutes see every call, which a model that needs none should not pay for.
             with substitution.applied(module), _gradients_after(result.exception):
                 result = attempt(in_python)
-        else:
+        return result
+
+    with size_types.as_in_eager(module) if shapes else contextlib.nullcontext():
+        return _capture(module, args, kwargs, shapes, run)
+
+
+def capture_once(module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any) -> ExportedProgram:
+    """Capture a module with substitutes and without gradients, in one attempt."""
+
+    def run(attempt: Callable[[Any], Any]) -> Any:
+        with substitution.applied(module), torch.no_grad():
+            return attempt(internals.capture_strategies[0])
+
+    return _capture(module, args, kwargs, shapes, run)
+
+
+def capture_strictly(
+    module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any
+) -> ExportedProgram:
+    """Capture a module from its bytecode, which is slow but understands NumPy."""
+    strict = internals.capture_strategies[1]
+    return _capture(module, args, kwargs, shapes, lambda attempt: attempt(strict))
+
+
+def _capture(
+    module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any, run: Any
+) -> ExportedProgram:
+    def attempt(strategy: Any) -> Any:
+        if on_attempt := ON_ATTEMPT.get():
+            on_attempt()
+        given = pytree.tree_map_only(torch.Tensor, _unshared, (args, kwargs))
+        with recurrent_shapes.from_formulas(), contextlib.redirect_stderr(io.StringIO()) as printed:
+            result = internals.while_exporting(strategy(verbose=False))(module, *given, shapes)
+        # torch prints the graph so far when it fails, and the diagnostic says more.
+        if result.exported_program is not None:
             print(printed.getvalue(), end="", file=sys.stderr)
-    error = result.exception
-    for strategy in others:
-        if result.exported_program is None:
-            result = attempt(strategy)
+        return result
+
+    with (
+        _watched(module) as fixed_sizes,
+        assignments.followed(module) as assigned,
+        encoders.zeroing_padding(module),
+    ):
+        result = run(attempt)
     if result.exported_program is not None and not sparse.occurs_in(result.exported_program):
         program = flex_attention.spelled_out(result.exported_program)
         program.graph_module.meta[assignments.KEY] = assigned
         return program
-    error = error or NotImplementedError("ONNX has no operators for a sparse tensor")
+    error = result.exception or NotImplementedError("ONNX has no operators for a sparse tensor")
     headline = "torch.export cannot capture the model"
     fixing = fixed_sizes.frames(error)
-    raise failure(rules.CAPTURE_FAILED, headline, error, _written(module), fixing) from error
+    raise failure(
+        rules.CAPTURE_FAILED, headline, error, written_function(module), fixing
+    ) from error
 
 
 def _gradients_after(error: Exception | None) -> Any:
@@ -99,7 +129,7 @@ def _gradients_after(error: Exception | None) -> Any:
     return torch.no_grad() if re.search("requires.grad", str(error)) else contextlib.nullcontext()
 
 
-def _written(module: torch.nn.Module) -> Any:
+def written_function(module: torch.nn.Module) -> Any:
     """Return the function that the user wrote, which `as_module` may have wrapped."""
     return getattr(module.forward, "function", module.forward)
 
@@ -158,7 +188,7 @@ def _watched(module: torch.nn.Module) -> Iterator[failures.FixedSizes]:
 
 
 def _frames_of_model(stack: traceback.StackSummary) -> traceback.StackSummary:
-    ours = [position for position, frame in enumerate(stack) if frame.name == "capture"]
+    ours = [position for position, frame in enumerate(stack) if frame.name == "_capture"]
     start = next((position for position in ours if stack[position].filename == __file__), 0)
     return traceback.StackSummary.from_list(
         [

@@ -248,8 +248,8 @@ CAPTURE_FAILED = _rule(
     "AD401",
     "capture-failed",
     "error",
-    "torch.export could not capture the model, so nothing was dispatched. The note holds torch's "
-    "message, and the DispatchError has torch's exception as its cause.",
+    "The model does something that no graph can hold, so nothing was dispatched. The note gives "
+    "the cause. If torch raised, the DispatchError has that exception as its cause.",
     "change the model until torch.export.export(model, args) succeeds",
 )
 DECOMPOSITION_FAILED = _rule(
@@ -360,6 +360,14 @@ OTHER_CHOICE = _rule(
     "At a tie or a near tie, as in argmax, the file chose otherwise than eager. The values that it "
     "chose from are eager's within rounding, and all that follows is right for its choice.",
     "nothing needs doing",
+)
+NOT_REACHED = _rule(
+    "AD506",
+    "not-reached",
+    "note",
+    "The file holds this arm of a branch, or this loop, but none of verification's inputs led "
+    "there. Its results were not compared with eager's.",
+    "give verify_inputs an input that takes this path",
 )
 NARROWED = _rule(
     "AD601",

@@ -48,7 +48,7 @@ def plan(source: Source, captured: Captured, options: Options) -> Plan:
     program = captured.functional
     data_conditions.settle(program, options.guard_sizes)
     exposed, found = state.examine(source, captured, options.expose_state)
-    found += _apply(options.rules, program)
+    found += [*captured.remarks, *_apply(options.rules, program)]
     if options.dynamic_axes and options.dynamic_shapes is None:
         found += example_arguments.axes_fixed_earlier(source)
     return Plan(source, program, captured.assumptions, exposed, found)

@@ -16,8 +16,10 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 
-from dispatch._torch import hooks, internals
+from dispatch._torch import hooks, internals, shape_facts
 from dispatch.capture import failures, tracing
+from dispatch.capture.control_flow import capturing
+from dispatch.capture.control_flow.record import questions
 from dispatch.diagnostics.record import Location
 from dispatch.matching import locations
 from dispatch.matching.arguments import example_of
@@ -31,6 +33,8 @@ _MACHINERY = (
     __file__,
     torch.__file__,
     hooks.__file__,
+    shape_facts.__file__,
+    questions.__file__,
     os.path.join(_TORCH, "_export", "non_strict_utils.py"),
     *(
         os.path.join(_TORCH, "fx", "experimental", name)
@@ -43,6 +47,7 @@ _TORCHS_LAYERS = (
     os.path.join(_TORCH, "nn", ""),
     os.path.join(_TORCH, "functional.py"),
     _STRICT_CAPTURE,
+    *capturing.IN_PLACE_OF_THE_MODEL,
 )
 
 

@@ -59,6 +59,11 @@ def of_capture(subject: Subject, trial: Trial, expected: Results) -> Diagnostic 
     return _diagnostic(mismatch, "capture", _line_of_output(subject, mismatch))
 
 
+def is_of_capture(diagnostic: Diagnostic) -> bool:
+    """Say whether a diagnostic is an error from `of_capture`."""
+    return diagnostic.help == _HELP["capture"]
+
+
 def explain(
     subject: Subject, translated: ONNXProgram, runner: Runner, mismatch: Mismatch
 ) -> list[Diagnostic]:

@@ -24,7 +24,7 @@ from dispatch.processes.child import CallError, DeathError
 from dispatch.sizes.assumptions import Harm
 from dispatch.sizes.conditions import Condition, Origin
 from dispatch.targets.runner import Runner
-from dispatch.verification import blame, judging, nodes, running, trials
+from dispatch.verification import arms, blame, judging, nodes, running, trials
 from dispatch.verification.blame import Mismatch
 from dispatch.verification.judging import Rebuild, Subject
 from dispatch.verification.replay import Replay
@@ -75,7 +75,8 @@ class _Verifier:
     def __init__(self, subject: Subject, translated: ONNXProgram) -> None:
         self._subject, self._translated, self._options = subject, translated, subject.options
         self._trials = trials.of(subject.plan, subject.options)
-        self._found: list[Diagnostic] = []
+        further, self._found = arms.reach(subject.plan, self._trials)
+        self._trials += further
         self._empty: list[Trial] = []
         # The example's times, which limit those of the other trials.
         self._eager_seconds = self._file_seconds = 0.0

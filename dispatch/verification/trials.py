@@ -1,6 +1,6 @@
 """The inputs that a model is verified on: its example, the user's own, and made-up ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -67,8 +67,14 @@ def _made_up(plan: Plan) -> Iterator[Trial]:
     if any(torch.is_tensor(leaf) and leaf.is_floating_point() for leaf in source.leaves(program)):
         budget -= _elements(source, plan)
         yield Trial(axes.resized(source, program, {}, perturb=True), " on other values", {})
+    yield from at_sizes(plan, [*space.spread(), *space.empty()], budget)
+
+
+def at_sizes(plan: Plan, choices: Iterable[Sizes], budget: int = _MOST_ELEMENTS) -> Iterator[Trial]:
+    """Yield a trial for each choice of sizes that the file allows, while the budget lasts."""
+    source, program, space = plan.source, plan.program, Space(plan.sizes.axes)
     conditions = plan.sizes.to_enforce()
-    for sizes in [*space.spread(), *space.empty()]:
+    for sizes in choices:
         if any(space.breaks(condition, sizes) for condition in conditions):
             continue
         resized = axes.resized(source, program, sizes, perturb=True)

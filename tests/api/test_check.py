@@ -50,14 +50,14 @@ def test_a_model_on_the_meta_device(tmp_path):
 
 def test_a_failed_capture_is_a_diagnostic_that_keeps_its_cause():
     def branching(x):
-        return x if x.sum() > 0 else -x
+        return x if x.__array__().dumps() else -x
 
     (found,) = dispatch.check(branching, (tensor(),)).diagnostics
-    assert found.code == "AD401" and "x.sum() > 0" in found.location.source
-    assert "data-dependent" in str(refusal(branching, tensor()).__cause__)
+    assert found.code == "AD401" and "dumps()" in found.location.source
+    assert ".numpy()" in str(refusal(branching, tensor()).__cause__)
 
 
-def test_a_failed_decomposition_is_a_diagnostic(monkeypatch):
+def test_a_failed_decomposition_is_a_diagnostic(monkeypatch, without_control_flow):
     def fail(*_):
         raise RuntimeError("no luck")
 

@@ -309,5 +309,5 @@ def test_an_opset_that_cannot_be_reached_names_the_operators():
     assert "opset_version=9" in str(error)
 
 
-def test_a_scripted_module_is_a_failed_capture():
-    assert codes(refusal(torch.jit.script(torch.nn.Linear(4, 2)), tensor())) == ["AD401"]
+def test_a_scripted_module_is_exported():
+    export_right(torch.jit.script(torch.nn.Linear(4, 2)), tensor())

@@ -1,5 +1,6 @@
 """What torch.export cannot capture by itself, run at other sizes and values than the example's."""
 
+import math
 import zlib
 
 import pytest
@@ -167,7 +168,7 @@ def test_an_automatic_size_of_one_may_be_broadcast():
 
 
 def branches(x):
-    return x if x.sum() > 0 else -x
+    return x if x.sum() > 0 else x[None]
 
 
 def repeats(x):
@@ -179,7 +180,7 @@ def leaves_torch(x):
 
 
 def counts(x):
-    return sum(range(len(x))) * x
+    return math.factorial(len(x)) * x
 
 
 def fixes_size(x):
@@ -189,11 +190,11 @@ def fixes_size(x):
 @pytest.mark.parametrize(
     ("function", "shapes", "line", "way"),
     [
-        (branches, None, "x.sum() > 0", "torch.cond"),
-        (repeats, None, "[x] * int", "torch.while_loop"),
+        (branches, None, "x.sum() > 0", "dtype and rank"),
+        (repeats, None, "[x] * int", "keep it in a tensor"),
         (leaves_torch, None, "x.numpy()", "custom_op"),
         (fixes_size, ({0: "n"},), "torch.ones(3)", "leave that axis out"),
-        (counts, ({0: "n"},), "range(len(x))", "leave that axis out"),
+        (counts, ({0: "n"},), "factorial", "leave that axis out"),
         (fixes_size, (None, None), "def fixes_size", "one entry for each argument"),
     ],
 )

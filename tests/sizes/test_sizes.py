@@ -13,6 +13,7 @@ from tests.helpers import codes, difference, export_right, load, refusal
 
 AUTO = ({0: Dim.AUTO},)
 op = onnxscript.opset18
+pytestmark = pytest.mark.usefixtures("without_control_flow")
 
 
 def above_four(x):

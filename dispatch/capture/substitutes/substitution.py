@@ -15,13 +15,15 @@ from dispatch.capture.substitutes import (
     attention_masks,
     composites,
     matrix_norms,
+    resampling,
     size_readers,
     sparse,
 )
 from dispatch.overloads.randomness.uniform import end_of_integers
 
 _SCALE_FOR_EACH_TOKEN = "quantized_decomposed.choose_qparams_per_token"
-_WITH_WRONG_FAKE_RESULTS = {_SCALE_FOR_EACH_TOKEN, "aten._pack_padded_sequence"}
+_WITH_WRONG_FAKE_RESULTS = {_SCALE_FOR_EACH_TOKEN, "aten._pack_padded_sequence", "aten.set_data"}
+_DATA: Any = Tensor.data
 
 
 def are_needed(program: ExportedProgram, is_dynamic: bool) -> bool:
@@ -67,9 +69,12 @@ class _Substituting(torch.overrides.TorchFunctionMode):
             F.one_hot: _one_hot,
             torch.as_tensor: _as_tensor,
             Tensor.random_: _random,
+            _DATA.__get__: Tensor.detach,
+            _DATA.__set__: _set_data,
             **matrix_norms.SUBSTITUTES,
             **size_readers.SUBSTITUTES,
             **attention_masks.SUBSTITUTES,
+            **resampling.SUBSTITUTES,
             internals.grouped_mm: _grouped_mm,
             internals.pack_sequence: self._pack,
             internals.pad_sequence: self._pad,
@@ -115,6 +120,13 @@ class _Substituting(torch.overrides.TorchFunctionMode):
         rows = torch.where(is_inside, sizes.cumsum(0) - sizes + members, -1)
         padded = torch.cat([data, data.new_full((1, *data.shape[1:]), padding)])[rows]
         return padded.transpose(0, 1) if batch_first else padded, is_inside.sum(0)
+
+
+def _set_data(self: Tensor, value: Tensor) -> None:
+    """torch crashes on `set_data` when it makes a program functional."""
+    if value.dtype is not self.dtype or value.shape != self.shape:
+        raise NotImplementedError("`.data` is given a tensor of another shape or dtype")
+    self.detach().copy_(value.detach())
 
 
 def _as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:

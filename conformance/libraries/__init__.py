@@ -1,0 +1,1 @@
+"""Whole models of other libraries, with their own code and small random weights."""

@@ -1,0 +1,3 @@
+"""Models that were chosen after the work, and not worked from."""
+
+MODELS = {}

@@ -1,0 +1,1 @@
+"""The functional record of what the model computes, and the program that is made from it."""

@@ -1,0 +1,1 @@
+"""Makes each statement of a function a call that can be repeated."""
