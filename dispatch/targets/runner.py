@@ -20,11 +20,13 @@ class Runner(NamedTuple):
             to its outputs in order. Both are called only in a child process.
         is_stand_in: Whether this is another runtime, release or provider than the target's. Then
             it is no fault of the model if it does not load here.
+        missing: What to install to run the model on the target itself. The report then says so.
     """
 
     name: str
     load: Callable[[str], Run]
     is_stand_in: bool = False
+    missing: str = ""
 
 
 def run_to_arrays(

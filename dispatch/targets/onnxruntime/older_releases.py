@@ -32,7 +32,7 @@ def _pass_on_what_is_not_finite(steps: Steps) -> list[ir.Value]:
     return [steps("Where", is_passed, x, *steps.repeat([x]), like=x)]
 
 
-def _centre_first(steps: Steps) -> list[ir.Value] | None:
+def centre_first(steps: Steps) -> list[ir.Value] | None:
     """Taking the mean away beforehand changes no result but the mean."""
     node, x = steps.node, operand(steps.node, 0)
     first, rank = attribute(node, "axis", -1), len(sizes_of(x) or ())
@@ -141,7 +141,7 @@ QUIRKS = [
         Effect.WRONG,
         "ONNX Runtime's {node} loses the variance of data with a large mean",
         fixed_in=ACCURATE_LAYER_NORM,
-        workaround=_centre_first,
+        workaround=centre_first,
     ),
     Quirk(
         "Attention",

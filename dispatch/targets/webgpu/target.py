@@ -18,10 +18,10 @@ from dispatch.targets.judge import Judge
 from dispatch.targets.onnxruntime import builds
 from dispatch.targets.onnxruntime import sessions as cpu_sessions
 from dispatch.targets.onnxruntime.contrib import layers
-from dispatch.targets.onnxruntime.devices.placement import Device
 from dispatch.targets.onnxruntime.devices.target import DeviceTarget
 from dispatch.targets.runner import Runner
-from dispatch.targets.webgpu import attention, quirks, sessions
+from dispatch.targets.wasm import browsers
+from dispatch.targets.webgpu import accuracy, attention, quirks, sessions
 from dispatch.targets.webgpu.sessions import WEBGPU
 
 # `python -m conformance.web_tables` writes it.
@@ -53,13 +53,17 @@ class WebGpuTarget(DeviceTarget):
         others = [fusion for fusion in super().fusions() if fusion[0] != "Softmax"]
         return [*others, ("Sqrt", layers.normalisation_alone), ("Softmax", attention.fuse)]
 
-    def own_changes(self, device: Device) -> dict[str, Callable[[Editor], None]]:
-        """Return the workaround for the kernels that are less accurate than eager."""
-        return {"the fusion of biases into attention": attention.absorb_biases}
+    def own_changes(self) -> dict[str, Callable[[Editor], None]]:
+        """Return the last step of attention's fusion, and the care for lost digits."""
+        return {
+            "the fusion of biases into attention": attention.absorb_biases,
+            "the workaround for WebGPU's inexact functions": accuracy.restore,
+        }
 
     def review(self, model: ir.Model, judge: Judge) -> list[Diagnostic]:
         """Report what runs on the CPU, and what a browser does not run at all."""
-        return super().review(model, judge)
+        found = [*super().review(model, judge), *browsers.review(model, is_browser_only=False)]
+        return found + browsers.review_webgpu_build(model)
 
     def runner(self) -> Runner | None:
         """Use the provider if it finds a GPU here. Otherwise the CPU provider stands in."""

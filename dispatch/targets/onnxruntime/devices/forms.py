@@ -95,8 +95,7 @@ def _is_run(node: ir.Node, form: Form, device: Device) -> bool:
     if not _is_spelled_out(node, form):
         return device.has_kernel(TypedNode("", node.op_type, device.opset, inputs, outputs))
     op_type = _SPELLINGS[node.op_type][1]
-    kind, flags = outputs[0], tensor_type(_TYPES.BOOL)
-    operands = {"Where": (flags, kind, kind), "Expand": (kind, inputs[0])}.get(op_type, (kind,) * 2)
+    operands = outputs[0], inputs[0] if op_type == "Expand" else outputs[0]
     return device.has_kernel(TypedNode("", op_type, device.opset, operands, outputs))
 
 
@@ -107,11 +106,12 @@ def _is_spelled_out(node: ir.Node, form: Form) -> bool:
 
 
 def _either(steps: Steps, like: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
-    return steps("Where", left, left, right, like=like)
+    return steps("Not", steps("And", steps("Not", left), steps("Not", right), like=like))
 
 
 def _unequal(steps: Steps, like: ir.Value, left: ir.Value, right: ir.Value) -> ir.Value:
-    return steps("Where", left, steps("Not", right), right, like=like)
+    numbers = (steps.cast(flags, _TYPES.INT32) for flags in (left, right))
+    return steps("Not", steps("Equal", *numbers, like=like))
 
 
 def _negated(steps: Steps, like: ir.Value, x: ir.Value) -> ir.Value:
@@ -141,8 +141,8 @@ def _filled(steps: Steps, like: ir.Value, shape: ir.Value) -> ir.Value:
 
 # How to spell out an operator, and the kernel that decides whether the device can run that.
 _SPELLINGS: dict[str, tuple[Callable[..., ir.Value], str]] = {
-    "Or": (_either, "Where"),
-    "Xor": (_unequal, "Where"),
+    "Or": (_either, "And"),
+    "Xor": (_unequal, "And"),
     "Neg": (_negated, "Sub"),
     "Abs": (_magnitude, "Max"),
     "Mod": (_remainder, "Div"),

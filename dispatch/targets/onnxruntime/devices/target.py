@@ -25,7 +25,7 @@ from dispatch.targets.onnxruntime.devices import (
 from dispatch.targets.onnxruntime.devices.placement import Device
 from dispatch.targets.onnxruntime.kernels import KernelTarget
 from dispatch.targets.protocol import TypedNode, Verdict
-from dispatch.targets.quirks import Quirk, Quirks
+from dispatch.targets.quirks import Effect, Quirk, Quirks
 
 # A node on the CPU needs a copy each way, and the first one waits for all of the device's work.
 _FALLBACK_COST = 100.0
@@ -63,6 +63,12 @@ class DeviceTarget(KernelTarget):
             return dataclasses.replace(verdict, cost=max(verdict.cost or 0, _FALLBACK_COST))
         return verdict
 
+    def fails_when_run(self, node: TypedNode) -> bool:
+        """Ask the quirks of the provider that takes the node."""
+        is_own = self.has_kernel(node.without_sizes()._replace(attributes=()))
+        quirks = self._device_quirks if is_own else self._quirks
+        return any(quirk.effect is Effect.FAILS for quirk in quirks.of(node))
+
     def early_passes(self, judge: Judge) -> list[Pass]:
         """Return the pass that lets the fusions see plain float16 layers."""
 
@@ -86,7 +92,7 @@ class DeviceTarget(KernelTarget):
 
         changes: dict[str, Callable[[Editor], None]] = {
             "the workaround for ONNX Runtime's fused kernels": kernel_faults.work_around,
-            **self.own_changes(device),
+            **self.own_changes(),
             "the workaround for ONNX Runtime's faults on some inputs": wrap_nodes,
             "the workaround for ONNX Runtime's rewrites on loading": functools.partial(
                 load_time.work_around, has_accurate_layer_norm=False
@@ -97,7 +103,7 @@ class DeviceTarget(KernelTarget):
         }
         return [_as_pass(name, change, judge) for name, change in changes.items()]
 
-    def own_changes(self, device: Device) -> dict[str, Callable[[Editor], None]]:
+    def own_changes(self) -> dict[str, Callable[[Editor], None]]:
         """Return, by name, the changes that only this provider needs."""
         return {}
 
