@@ -107,6 +107,9 @@ class _Verifier:
             self._found += nodes.compare(
                 self._subject.plan, example.source, runner, self._options
             ).diagnostics
+        if runner.missing:
+            headline = f"the file ran on {runner.name}, and not on the target"
+            self._found.append(_not_run(headline, f"that needs {runner.missing}"))
         return self._found + self._remarks()
 
     def _outcomes(self, run: running.Loaded) -> list[_Outcome]:

@@ -46,7 +46,8 @@ class WasmTarget(KernelTarget):
             return Runner(f"onnxruntime-web {version}", load, is_stand_in=is_other)
         if not cpu_sessions.is_installed():
             return None
-        return Runner("ONNX Runtime's native build", cpu_sessions.open_file, is_stand_in=True)
+        missing = "Node.js, and `npm install onnxruntime-web` in the working folder"
+        return Runner("ONNX Runtime's native build", cpu_sessions.open_file, True, missing)
 
 
 def kernel_name(record: dict[str, Any]) -> str:

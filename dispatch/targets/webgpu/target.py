@@ -71,7 +71,8 @@ class WebGpuTarget(DeviceTarget):
             return Runner(self.name, sessions.open_file)
         if not cpu_sessions.is_installed():
             return None
-        return Runner("ONNX Runtime's CPU provider", cpu_sessions.open_file, is_stand_in=True)
+        missing = "the package onnxruntime-ep-webgpu, and a GPU that it finds"
+        return Runner("ONNX Runtime's CPU provider", cpu_sessions.open_file, True, missing)
 
 
 @functools.cache

@@ -38,9 +38,10 @@ def fallbacks(holder):
 
 
 STAYING = {
-    "positions": lambda x: x * (torch.arange(x.shape[0])[:, None] % 3 - 1).abs(),
+    "positions": lambda x: x * (torch.arange(x.shape[0])[:, None] + 1),
     "flags": lambda x: torch.where((x > 3) | (x < -3) ^ (x > -7), x, -x),
     "counts": lambda x: x * (x > 0).cumsum(1) / ((x > 0).sum(1, keepdim=True) + 1),
+    "remainders": lambda x: x * (((x > 0).cumsum(1) - 2) % 3 - 1).abs(),
     "indices": lambda x: x.gather(1, x.topk(2).indices[:, 1:]),
     "buckets": lambda x: x * (x.sigmoid() * 7).long().clamp(max=5),
     "patterns": lambda x: x.log_softmax(1) + x.sign() + torch.zeros(x.shape[0], 1),
