@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -103,7 +104,8 @@ class Legaliser(Builder):
             grade = objections.grade_of(made)
             is_useless = outputs is None or (best is not None and grade >= best[0])
             if verdict.legal and not is_useless:
-                is_useless = bool(grade) or self.judge.cost(made) >= self.judge.cost_of(node)
+                is_graver = grade > (Grade.SAFE if isinstance(way, Widening) else Grade.NATIVE)
+                is_useless = is_graver or self.judge.cost(made) >= self.judge.cost_of(node)
             if outputs is None or is_useless:
                 self.discard(made)
                 continue
@@ -135,6 +137,9 @@ class Legaliser(Builder):
         yield from custom
         if verdict.legal:
             yield from library
+            # Most patterns take no float16, and may yet be faster with two casts than the node.
+            if library and self.allowed and node.inputs[:1] == ("tensor(float16)",):
+                yield from itertools.islice(widening.options(node, draft.version), 1)
             return
         # A target that lacks an operator in float32 seldom lacks just the dtype, and float64 is
         # slow where it exists at all. For a narrower dtype, the same node is the plainest answer.

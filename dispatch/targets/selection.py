@@ -35,7 +35,7 @@ def select(target: TargetLike) -> BaseTarget:
 @functools.lru_cache(maxsize=8)
 def _for_its_provider(target: KernelTarget) -> KernelTarget:
     """A provider with kernels of its own is a device, with the CPU as its fallback."""
-    if all(kernel.provider == CPU for kernel in target.kernels or ()):
+    if target.provider not in {kernel.provider for kernel in target.kernels or ()} - {CPU}:
         return target
     kind = WebGpuTarget if target.provider == WEBGPU else DeviceTarget
     return kind(json.loads(target.to_json()))

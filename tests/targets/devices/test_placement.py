@@ -44,6 +44,7 @@ STAYING = {
     "remainders": lambda x: x * (((x > 0).cumsum(1) - 2) % 3 - 1).abs(),
     "indices": lambda x: x.gather(1, x.topk(2).indices[:, 1:]),
     "buckets": lambda x: x * (x.sigmoid() * 7).long().clamp(max=5),
+    "in float16": lambda x: x.half().log_softmax(1),
     "patterns": lambda x: x.log_softmax(1) + x.sign() + torch.zeros(x.shape[0], 1),
 }
 

@@ -13,7 +13,8 @@ from dispatch.targets import selection
 from tests.helpers import codes, tensor
 from tests.targets.devices.test_placement import ROWS, STAYING
 
-pytestmark = pytest.mark.slow
+# They run with `make test`, which lists them if it skips. CI installs the runtimes only later.
+pytestmark = [pytest.mark.slow] if os.environ.get("ATEN_DISPATCH_REQUIRE_DEVICES") else []
 
 
 def require(is_there, what):

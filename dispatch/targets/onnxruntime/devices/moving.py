@@ -40,7 +40,8 @@ class _Mover:
     ) -> None:
         self._editor, self._device, self._known, self._before = editor, device, known, before
         self._forms: dict[ir.Node, Form] = {}
-        for node in before.on_cpu:
+        # A guard stops a run by an error, which the device's kernels do not raise.
+        for node in (n for n in before.on_cpu if not (n.name or "").startswith("requires ")):
             form = forms.own(node) if device.runs(node) else forms.find(node, device, known)
             if form is not None and self._can_convert_inputs(node, form):
                 self._forms[node] = form
