@@ -72,7 +72,7 @@ def rotary_embedding(site: Site, negation: ir.Node) -> bool:
     tables = layer.half_tables(new, new.node("Where", new.node("Equal", batch, [0]), [1], batch))
     # It looks up each token's angles by row number.
     count = new.node("Squeeze", new.node("Mul", batch, length))
-    rows = new.node("Range", new.constant(0, np.int64), count, new.constant(1, np.int64))
-    rows = new.reshape(rows, new.vector(batch, length), shape_of(layer.x)[::2])
+    numbers = new.node("Range", new.constant(0, np.int64), count, new.constant(1, np.int64))
+    numbers = new.reshape(numbers, new.vector(batch, length), shape_of(layer.x)[::2])
     flat = [new.node("Flatten", table, axis=2) for table in tables]
-    return layer.write(new, [rows, *flat], MICROSOFT)
+    return layer.write(new, [numbers, *flat], MICROSOFT)
