@@ -31,6 +31,7 @@ from dispatch.passes import finishing
 from dispatch.targets import runtime
 from dispatch.verification import blame
 from dispatch.verification import stage as verification
+from dispatch.verification.judging import Subject
 
 LEAST_REFUSED = 0.99
 # Each model's class and example.
@@ -94,7 +95,7 @@ def verdicts(name, chance):
             if any(map(shows, healthy, answers(path, example))):
                 refusal = [Diagnostic(rules.MODEL_MISMATCH, "it differs")]
                 with mock.patch.object(blame, "explain", return_value=refusal):
-                    found = verification.verify(plan, built, path, options, build)
+                    found = verification.verify(Subject(plan, options, build), built, path)
                 yield fault, not Report(found).ok
 
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import pathlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from torch.export import ExportedProgram
@@ -20,6 +20,7 @@ from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.graph.passes import Pass
 from dispatch.lowering import stage as lowering
 from dispatch.lowering.stage import Plan
+from dispatch.matching.registry import Snapshot
 from dispatch.onnx_files import saving
 from dispatch.onnx_files.saving import Destination
 from dispatch.options import Options
@@ -33,6 +34,7 @@ from dispatch.verification.judging import Subject
 
 # torch's tracing and onnxscript's evaluator keep their state in globals.
 LOCK = threading.RLock()
+_Capture = Callable[[Source, Snapshot], recapture.Captured]
 
 
 class Exported(NamedTuple):
@@ -43,51 +45,71 @@ class Exported(NamedTuple):
     report: Report
 
 
+class _File(NamedTuple):
+    """The scratch file that is verified, and that then becomes the user's if one is wanted."""
+
+    path: pathlib.Path
+    options: Options
+    is_wanted: bool
+    external_data: bool
+
+    def save(self, translated: ONNXProgram) -> None:
+        model, options = translated.model, self.options
+        is_run = (options.is_verified or options.precision) and not weights.missing(model)
+        if not (self.is_wanted or is_run):
+            return
+        progress.step("Saving")
+        if options.export_params:
+            weights.require(model, "save")
+        for earlier in list(self.path.parent.iterdir()):
+            earlier.unlink()
+        saving.write(
+            model,
+            self.path,
+            has_weights=bool(options.export_params),
+            weights_are_inputs=options.weights_are_inputs,
+            external_data=self.external_data,
+        )
+
+
 def run(
     source: Source, options: Options, to: Destination | None = None, external_data: bool = False
 ) -> Exported:
     """Export a model, or raise a DispatchError with every problem and write nothing."""
     with exclusively(), saving.staged(to) as path:
-        progress.step("Capturing")
-        snapshot = options.dispatcher.registry.snapshot
-        finish = functools.partial(_finish, source, options, path, to is not None, external_data)
-        translated, plan, found = finish(recapture.capture(source, snapshot))
-        if any(map(blame.is_of_capture, found)) and not isinstance(source.model, ExportedProgram):
+        file = _File(path, options, to is not None, external_data)
+        try:
+            return _stages(source, recapture.capture, options, file)
+        except DispatchError as error:
+            if isinstance(source.model, ExportedProgram) or not any(
+                map(blame.is_of_capture, error.diagnostics)
+            ):
+                raise
             # The model's Python has taken another path under torch.export than it does in eager.
             with contextlib.suppress(DispatchError):
-                second = finish(recapture.capture_as_in_eager(source, snapshot))
-                translated, plan, found = (
-                    second if Report(second[2]).ok else (translated, plan, found)
-                )
-        _stop_at_errors(found, options)
-        if options.precision:
-            subject = Subject(plan, options, functools.partial(build, plan, options))
-            save = functools.partial(_save, translated, path, options, external_data)
-            found += precision.narrow(subject, translated, save, path)
-    return Exported(translated, plan, concluded(found, options))
+                return _stages(source, recapture.capture_as_in_eager, options, file)
+            raise
 
 
-def _finish(
-    source: Source,
-    options: Options,
-    path: pathlib.Path,
-    is_wanted: bool,
-    external_data: bool,
-    captured: recapture.Captured,
-) -> tuple[ONNXProgram, Plan, list[Diagnostic]]:
-    """Build, save and verify a captured model."""
+def _stages(source: Source, capture: _Capture, options: Options, file: _File) -> Exported:
+    progress.step("Capturing")
+    captured = capture(source, options.dispatcher.registry.snapshot)  # capture/ and sizes/
     plan = lowering.plan(source, captured, options)
     while True:
-        translated, found = build(plan, options)
+        translated, found = build(plan, options)  # lowering/ and passes/
         _stop_at_errors(found, options)
-        if is_wanted or verification.needs_file(translated, options):
-            _save(translated, path, options, external_data)
-        rebuild = functools.partial(build, plan, options)
+        file.save(translated)  # onnx_files/
+        subject = Subject(plan, options, functools.partial(build, plan, options))
         try:
-            found += verification.verify(plan, translated, path, options, rebuild)
-            return translated, plan, found
+            found += verification.verify(subject, translated, file.path)  # verification/
+            break
         except verification.NeedsGuardsError as needed:
             plan = needed.plan
+    _stop_at_errors(found, options)
+    if options.precision:
+        save = functools.partial(file.save, translated)
+        found += precision.narrow(subject, translated, save, file.path)  # precision/
+    return Exported(translated, plan, concluded(found, options))
 
 
 def build(
@@ -121,19 +143,6 @@ def concluded(found: Sequence[Diagnostic], options: Options) -> Report:
     final = Report(as_errors(found) if options.warnings_as_errors else found)
     report.log(final.diagnostics)
     return final
-
-
-def _save(translated: ONNXProgram, path: pathlib.Path, options: Options, is_apart: bool) -> None:
-    progress.step("Saving")
-    if options.export_params:
-        weights.require(translated.model, "save")
-    saving.write(
-        translated.model,
-        path,
-        has_weights=bool(options.export_params),
-        weights_are_inputs=options.weights_are_inputs,
-        external_data=is_apart,
-    )
 
 
 def _stop_at_errors(found: Sequence[Diagnostic], options: Options) -> None:

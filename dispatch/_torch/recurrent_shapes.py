@@ -43,7 +43,12 @@ def from_formulas() -> Iterator[None]:
 
 def _kernel(formula: Callable[..., Any], original: Callable[..., Any], *args: Any) -> Any:
     # A tracer that looks inside the operator wants its computation, and not only its shapes.
-    return original(*args) if internals.get_proxy_mode() else formula(*args)
+    if internals.get_proxy_mode():
+        return original(*args)
+    # Eager's kernel for packed sequences does not check this.
+    weights = args[2] if formula is _padded else args[3]
+    internals.assume(args[0].shape[-1] == weights[0].shape[1])
+    return formula(*args)
 
 
 def _padded(x: torch.Tensor, hx: Any, *options: Any) -> tuple[torch.Tensor, ...]:

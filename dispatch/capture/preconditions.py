@@ -19,6 +19,7 @@ _TRUSTED = {
     "embedding_bag": ("offsets",),
     "segment_reduce": ("lengths", "offsets"),
     "grouped_mm": ("offs",),
+    "ctc_loss": ("targets",),
     "unpool": ("indices",),
     "_unsafe_index": ("indices",),
     "linalg_cholesky_ex": ("self",),

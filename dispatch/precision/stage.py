@@ -53,8 +53,6 @@ def narrow(
     measure = Measure(list(_cases(subject, translated)), runner)
     outcome = choose(translated.model, measure, subject.options)
     translated.model = outcome.model
-    for wide_file in list(path.parent.iterdir()):
-        wide_file.unlink()
     save()
     progress.step("Measuring the saved file")
     if (error := measure.of_file(path)) > outcome.tolerance:

@@ -37,26 +37,25 @@ class Subject:
 
     Attributes:
         outputs: The node or number behind each output.
-        open: The nodes whose values eager does not fix, and that some output depends on.
-        fixed: The positions of the outputs that depend on none of these.
     """
 
     def __init__(self, plan: Plan, options: Options, rebuild: Rebuild) -> None:
         self.plan, self.options, self.rebuild = plan, options, rebuild
         self._measured: dict[int, float] = {}
-        self.outputs, graph = replay.outputs_of(plan), plan.program.graph
-        read = dataflow.sources(
-            (item for item in self.outputs if isinstance(item, Node)), dataflow.values_read
-        )
-        self.open = [
-            item for node in graph.nodes for item in choices.open_results(node) if item in read
-        ]
-        loose = dataflow.dependents(graph, self.open)
-        self.fixed = [
-            i
-            for i, item in enumerate(self.outputs)
-            if not (isinstance(item, Node) and item in loose)
-        ]
+        self.outputs = replay.outputs_of(plan)
+
+    @functools.cached_property
+    def open(self) -> list[Node]:
+        """The nodes whose values eager does not fix, and that some output depends on."""
+        outputs = [item for item in self.outputs if isinstance(item, Node)]
+        read, graph = dataflow.sources(outputs, dataflow.values_read), self.plan.program.graph
+        return [item for node in graph.nodes for item in choices.open_results(node) if item in read]
+
+    @functools.cached_property
+    def fixed(self) -> list[int]:
+        """The positions of the outputs that depend on no such node."""
+        loose = dataflow.dependents(self.plan.program.graph, self.open)
+        return [position for position, item in enumerate(self.outputs) if item not in loose]
 
     def eager_results(self, source: Source) -> Results:
         """Return what eager gives for each output of the file."""

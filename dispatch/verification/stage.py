@@ -17,7 +17,6 @@ from dispatch.diagnostics.record import Diagnostic, Location, describe_exception
 from dispatch.lowering.stage import Plan
 from dispatch.matching import operators
 from dispatch.matching.locations import LazyLocation
-from dispatch.options import Options
 from dispatch.passes import weights
 from dispatch.processes import time_limits
 from dispatch.processes.child import CallError, DeathError
@@ -26,7 +25,7 @@ from dispatch.sizes.conditions import Condition, Origin
 from dispatch.targets.runner import Runner
 from dispatch.verification import arms, blame, judging, nodes, running, trials
 from dispatch.verification.blame import Mismatch
-from dispatch.verification.judging import Rebuild, Subject
+from dispatch.verification.judging import Subject
 from dispatch.verification.replay import Replay
 from dispatch.verification.rounding import Results
 from dispatch.verification.trials import Trial
@@ -50,23 +49,17 @@ class _Outcome(NamedTuple):
     actual: Results | CallError
 
 
-def needs_file(translated: ONNXProgram, options: Options) -> bool:
-    """Say whether `verify` is going to run the model."""
-    return options.is_verified and not weights.missing(translated.model)
-
-
-def verify(
-    plan: Plan, translated: ONNXProgram, path: pathlib.Path, options: Options, rebuild: Rebuild
-) -> list[Diagnostic]:
+def verify(subject: Subject, translated: ONNXProgram, path: pathlib.Path) -> list[Diagnostic]:
     """Return an error for the first difference, and a note for whatever could not be run."""
-    if not options.is_verified:
+    plan = subject.plan
+    if not subject.options.is_verified:
         return []
     if weights.missing(translated.model) or eager.is_on_meta_device(plan.source, plan.program):
         return [_not_run("nothing was run, as the model or its example is on the meta device")]
     has_examples = plan.source.args or plan.source.kwargs
     if not has_examples and functional_form.user_inputs(plan.program):
         return [_not_run("nothing was run, as the program has no example arguments")]
-    return _Verifier(Subject(plan, options, rebuild), translated).verify(path)
+    return _Verifier(subject, translated).verify(path)
 
 
 class _Verifier:

@@ -170,7 +170,10 @@ def test_export_takes_its_candidates_from_the_dispatcher(monkeypatch):
         return self.resolve("aten::abs", node.args[0].meta["val"]) if is_relu else match
 
     monkeypatch.setattr(SilentDispatcher, "dispatch", absolute_instead)
-    assert op_types(dispatch.export(lambda x: x.relu().sin(), (tensor(),))) == ["Abs", "Sin"]
+    assert op_types(dispatch.export(lambda x: x.relu().sin(), (tensor(),), verify=False)) == [
+        "Abs",
+        "Sin",
+    ]
     assert len(asked) == 2
 
 

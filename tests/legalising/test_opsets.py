@@ -94,7 +94,7 @@ def test_an_overload_of_an_old_opset_keeps_its_meaning():
         return opset11.Unsqueeze(opset11.Softmax(opset11.Squeeze(x, axes=[0]), axis=1), axes=[0])
 
     x, table = tensor(torch.float32, 1, 3, 4, 5), {torch.ops.aten.sin.default: old_softmax}
-    program = dispatch.export(torch.sin, (x,), custom_translation_table=table)
+    program = dispatch.export(torch.sin, (x,), custom_translation_table=table, verify=False)
     assert difference(program, lambda x: x.flatten(2).softmax(2).view_as(x), [x]) is None
 
 

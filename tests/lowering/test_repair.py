@@ -38,7 +38,7 @@ def test_a_safe_repair_is_a_note_and_can_be_ruled_out():
     (note,) = export_right(torch.relu, x).report.diagnostics
     assert (note.code, note.level, "Relu(bfloat16)" in note.notes[0]) == ("AD202", "note", True)
     assert 'repair="safe"' in str(refusal(torch.relu, x, repair="off"))
-    assert codes(dispatch.export(torch.relu, (x,), target="onnx")) == []
+    assert codes(dispatch.export(torch.relu, (x,), target="onnx", verify=False)) == []
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.int64], ids=str)
@@ -51,8 +51,10 @@ def test_a_lossy_repair_needs_its_option_and_warns(dtype):
 
 def test_the_help_names_an_opset_that_needs_no_repair():
     x = tensor(torch.bfloat16)
-    assert "opset_version=22" in dispatch.check(convolve, (x,)).diagnostics[0].help
-    assert codes(dispatch.check(convolve, (x,), opset_version=22)) == []
+    assert "opset_version=22" in dispatch.check(convolve, (x,), target="onnx").diagnostics[0].help
+    assert (
+        codes(dispatch.check(convolve, (x,), target="onnx", opset_version=22, verify=False)) == []
+    )
 
 
 def test_neighbouring_repairs_share_their_casts_and_the_users_stay():
@@ -88,7 +90,7 @@ def test_the_finished_graph_is_audited(monkeypatch):
     monkeypatch.setattr(
         optimiser, "optimise", lambda model, *_: setattr(model.graph[0], "op_type", "Relu")
     )
-    program = dispatch.export(torch.abs, (tensor(torch.int16),), target="onnxruntime")
+    program = dispatch.export(torch.abs, (tensor(torch.int16),), verify=False)
     assert codes(program) == ["AD202"]
     assert difference(program, torch.relu, (tensor(torch.int16),)) is None
 

@@ -59,7 +59,8 @@ def parts(case):
 
 def export(case, **overrides):
     function, args, options = parts(case)
-    options = {"target": "onnxruntime", **options, **overrides}
+    # The tests compare with eager themselves.
+    options = {"verify": False, **options, **overrides}
     if options.get("dynamic_shapes") == "all":
         shapes = [dict.fromkeys(range(item.ndim), torch.export.Dim.AUTO) for item in args]
         options["dynamic_shapes"] = shapes
