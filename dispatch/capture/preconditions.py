@@ -30,7 +30,7 @@ _TRUSTED = {
 
 def trusted_inputs(program: ExportedProgram) -> dict[Node, str]:
     """Return each such input with its operator. What the model computes is taken to be fit."""
-    inputs, found = functional_form.user_inputs(program), {}
+    inputs, found = functional_form.user_inputs(program), dict[Node, str]()
     for node in program.graph.nodes:
         name = str(node.target) if hasattr(node.target, "tags") else ""
         for part in (part for part in _TRUSTED if part in name):

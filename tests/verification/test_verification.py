@@ -69,8 +69,9 @@ def test_a_fault_of_capture_is_found_on_other_values():
     def model(x):
         return x.abs() if torch.onnx.is_in_onnx_export() else x * x
 
-    error = refusal(model, torch.ones(3))
-    assert "on other values" in str(error) and "the fault is in capture" in str(error)
+    # The first program is right on the example alone, so the model is captured again.
+    x = R(3)
+    torch.testing.assert_close(dispatch.export(model, (torch.ones(3),))(x)[0], x * x)
 
 
 def test_tolerance_sets_the_bound_and_verification_can_be_turned_off():
