@@ -65,7 +65,7 @@ def _reads_an_input(node: Any, own: set[Any]) -> bool:
 
 
 def _restored(attributes: Attributes, result: Any) -> Any:
-    """torch takes a new buffer for a write to an input, and leaves its fake tensor behind."""
+    """Undo the assignments now: torch would mistake a new buffer for a write to an input."""
     if not torch.compiler.is_dynamo_compiling():
         attributes.restore()
     return result

@@ -37,7 +37,7 @@ class Mask(NamedTuple):
         return found if found and found._is_whole(arguments) else None
 
     def assume_whole(self, arguments: dict[str, Any]) -> None:
-        """Make that a condition of the call: transformers branches on any other length."""
+        """Assume that the mask covers past and new tokens, since transformers branches on it."""
         message = f"{self.name} must be as long as the past and {self.tokens} together"
         internals.assume(self._is_whole(arguments), lambda: message)
 

@@ -122,7 +122,7 @@ def installed_line(frames: Sequence[FrameSummary]) -> list[str]:
         for frame in frames
         if locations.is_users_file(frame.filename) and not is_own(frame.filename)
     ]
-    # The model's package says more than those that torch calls, such as sympy.
+    # A frame in the model's package is more useful than one in sympy or NumPy.
     inside = [frame for frame in installed if _package(frame.filename) not in _HELPERS]
     return [f"at {item.filename}:{item.lineno}: {item.line}" for item in inside[-1:]]
 

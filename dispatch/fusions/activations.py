@@ -19,7 +19,7 @@ _MAX_DEPTH = 6
 
 
 def fuse_gelu(site: Site, curve: ir.Node) -> bool:
-    """Start from the Erf or the Tanh."""
+    """Fuse the Gelu around an Erf or a Tanh node, if there is one."""
     if site.judge.opset < 20 or (found := read_gelu(curve)) is None:
         return False
     last, x = found

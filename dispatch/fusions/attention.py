@@ -12,7 +12,7 @@ _SPLIT_HEADS = [0, 2, 1, 3]
 
 
 def fuse_spelled_out(site: Site, softmax: ir.Node) -> bool:
-    """Start from the Softmax."""
+    """Fuse the attention around a Softmax node, if there is one."""
     layer = attention_layer.read(softmax)
     return layer is not None and (
         _as_attention(site, layer) or _without_repeated_heads(site, layer)

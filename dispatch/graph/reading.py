@@ -95,7 +95,7 @@ def is_used(value: ir.Value) -> bool:
 
 
 def is_used_once(value: ir.Value) -> bool:
-    """Whether the value dies with its one reader."""
+    """Whether exactly one node reads the value, and no graph returns it."""
     return not value.is_graph_output() and len(value.uses()) == 1
 
 

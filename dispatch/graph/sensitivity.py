@@ -16,7 +16,7 @@ _JUMPING = _COMPARISONS | frozenset(
 _EDGED = frozenset(
     "IsInf IsNaN Sqrt Log Reciprocal Div Pow Acos Asin Acosh Atanh Tan".split(),
 )
-# A result that mixes many elements is not brought onto an edge by the rounding of one.
+# These sum many elements, so rounding one of them seldom changes a later comparison.
 MIXING = frozenset(
     """MatMul Gemm Conv ConvTranspose Einsum Attention Softmax LogSoftmax LayerNormalization
     RMSNormalization ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceL2
@@ -83,7 +83,7 @@ def _trace_back(graph: ir.Graph, reasons: dict[ir.Value, _Reason], in_layers: bo
         if (reason is _Reason.EDGE or not in_layers) and node.op_type in MIXING:
             reason = _Reason.NONE
         for body in bodies(node):
-            # What a loop's body returns comes back to it, and may meet any of its nodes.
+            # A loop feeds its body's outputs back in, so they can reach any node of the body.
             reason = reason if node.op_type == "If" else _Reason.JUMP
             for value in body.outputs:
                 mark(value, reason)

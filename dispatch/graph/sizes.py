@@ -107,7 +107,7 @@ def infer(editor: Editor, node: ir.Node) -> None:
 
 
 def _readable(value: ir.Value | None) -> ir.Value | None:
-    """Inference sees the contents only of our own kind of value."""
+    """Wrap a constant in our own `Value`, the only kind whose contents inference reads."""
     if value is None or type(value) is Value or value.dtype is not ir.DataType.INT64:
         return value
     twin = Value(type=value.type, shape=value.shape)
@@ -141,7 +141,7 @@ def _from_contents(editor: Editor, node: ir.Node) -> Sizes | None:
 def _reshaped(size: Size, axis: int, source: Sizes | None, zero_copies: bool) -> Size:
     if not zero_copies or (isinstance(size, int) and size):
         return None if size == -1 else size
-    # A name may stand for 0, and then it copies the operand's size.
+    # A symbolic size may be 0, which Reshape reads as the operand's own size.
     copied = source[axis] if source is not None and axis < len(source) else None
     return copied if size in (0, copied) else None
 

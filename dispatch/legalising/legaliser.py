@@ -94,7 +94,7 @@ class Legaliser(Builder):
     def _rewrite(
         self, draft: Draft, node: TypedNode, verdict: Verdict, crashes: list[str]
     ) -> Sequence[ir.Value] | None:
-        """Take the first way that needs no forbidden repair, or else the least grave one."""
+        """Take the first pattern that needs no forbidden repair, or else the least lossy."""
         start = len(self.nodes)
         best: tuple[Grade, list[ir.Node], list[ir.Value | None]] | None = None
         for way in self._ways(draft, node, verdict):
@@ -163,9 +163,9 @@ class Legaliser(Builder):
     def _try(
         self, way: _Way, draft: Draft, node: TypedNode, crashes: list[str]
     ) -> list[ir.Value | None] | None:
-        """Emit one way's nodes. Return its outputs, or None if it leads nowhere."""
+        """Emit a pattern or a widening. Return the outputs, or None if a node stays illegal."""
         is_widening = isinstance(way, Widening)
-        # A way that meets its own node again is a cycle. So is widening what was widened.
+        # Meeting the same node again inside its own rewrite is a cycle. So is widening twice.
         key = (
             (Widening, node.op_type) if is_widening else (way, node.without_sizes(), draft.version)
         )

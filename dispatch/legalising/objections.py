@@ -43,7 +43,7 @@ class Objection(NamedTuple):
 
     @property
     def grade(self) -> Grade:
-        """The repair that the answer is."""
+        """The kind of repair that the legaliser made for it."""
         if isinstance(self.answer, Widening):
             return Grade.LOSSY if self.answer.lossy else Grade.SAFE
         return Grade.NATIVE

@@ -21,7 +21,7 @@ def audit(model: ir.Model, options: Options) -> list[Diagnostic]:
     """Legalise each node that the target will not take, and report what that took."""
     found, judge = [], options.judge
     for node in list(ir.traversal.RecursiveGraphIterator(model.graph)):
-        # Ours are in the form of the model's opset, and carry no version.
+        # Only torch's nodes have a version. Ours are written for the model's opset.
         version = node.version or (1 if node.domain else judge.opset)
         _fill_types(node, version)
         typed = judge.describe(node)
@@ -73,7 +73,7 @@ def _legalise(node: ir.Node, version: int, options: Options) -> Grade | None:
     draft = Draft(node.domain, node.op_type, version, inputs, dict(node.attributes), drafted)
     with legaliser.recording():
         placed = legaliser.place(draft)
-    # The old names pass to the new values, which must therefore be nobody else's.
+    # The new values get the old ones' names, so a shared constant or an input is copied first.
     pairs = [
         (old, legaliser.copy(new) if new.producer() is None or _is_constant(new) else new)
         for old, new in zip(node.outputs, placed, strict=True)

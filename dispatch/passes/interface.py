@@ -20,7 +20,7 @@ def check_names(inputs: Sequence[str], outputs: Sequence[str]) -> None:
 
 
 def rename(model: ir.Model, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> None:
-    """Give the user's names. A weight or an inner value that had one of them gives way."""
+    """Give the user's names. A weight or an inner value that had one of them is renamed."""
     if inputs:
         internals.rename_inputs(model, inputs)
     if outputs:

@@ -1,1 +1,1 @@
-"""Finds what capture assumed about dynamic sizes, and announces or enforces it."""
+"""Finds what capture assumed about dynamic sizes, reports it, and writes guards for it."""

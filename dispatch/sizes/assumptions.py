@@ -21,7 +21,7 @@ from dispatch.sizes.trial import Trial
 
 
 class Harm(NamedTuple):
-    """A condition that the file does not honour. One on the data has no `witness`."""
+    """A condition that needs a guard. `witness` is sizes that break it, unless it is on data."""
 
     condition: Condition
     witness: Sizes | None
@@ -75,12 +75,12 @@ class Assumptions:
     ) -> None:
         """Keep the conditions that do harm at some sizes that break them."""
         holding = [item for item in known if not space.breaks(item, space.example)]
-        # A model's own branches come first, so that no operator is blamed for one.
+        # Branches come first: an operator's condition needs no guard where theirs stop the run.
         for condition in sorted(known, key=lambda item: item.origin is Origin.OPERATOR):
             if condition not in holding:
                 witness = trial.harm(condition, [space.example])
             elif condition in squeezes:
-                # Wherever its size is 1 the rank changes, whatever the other sizes have to be.
+                # At size 1 a squeeze changes the rank, so no trial is needed.
                 witness = next(iter(self._witnesses(condition, [condition], space)), None)
             else:
                 witness = trial.harm(condition, self._witnesses(condition, holding, space))
@@ -99,7 +99,7 @@ class Assumptions:
         harmful = [harm.condition for harm in self.harms]
         witnesses = space.witnesses(condition, among)
         if not witnesses:
-            # It only breaks together with an earlier one, whose trial may have missed the harm.
+            # All sizes that break it break an earlier condition too, which may have no guard.
             earlier = [] if condition.origin is Origin.OPERATOR else harmful
             witnesses = space.witnesses(condition, [*earlier, condition])
         if condition.origin is not Origin.OPERATOR:

@@ -153,7 +153,7 @@ def counted_from_the_front(source: Source) -> Source:
     try:
         counted = _with_wishes(source, count)
     except Exception:
-        return source  # Capture says what is wrong with the shapes' nesting.
+        return source  # Capture will report the wrong nesting.
     for dim, tensor in given:
         if not -tensor.ndim <= dim < tensor.ndim:
             shape = list(tensor.shape)

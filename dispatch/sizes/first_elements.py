@@ -1,4 +1,4 @@
-"""The conditions that torch takes on without a word when it gives `x[:1]` the size 1.
+"""Finds where torch assumes, with no guard, that `x[:1]` has the size 1.
 
 Its symbols are positive, so it never asks whether the axis is empty. That does no harm until a
 later call is translated for exactly one element.
@@ -17,7 +17,7 @@ from dispatch.matching.locations import LazyLocation
 from dispatch.sizes.conditions import Condition, Origin
 
 _CUTTING = frozenset({"slice", "slice_copy", "diagonal", "diagonal_copy"})
-# Like pointwise operators, these are translated without a look at a size of 1.
+# Like those of pointwise operators, their translations are right if that size is 0 instead.
 _FOR_ANY_SIZE = frozenset("alias cat linear permute transpose sum _to_copy".split())
 
 

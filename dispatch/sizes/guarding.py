@@ -65,7 +65,7 @@ def check(holds: Any, text: str, legaliser: Legaliser) -> Any:
     """Emit a guard on a true or false value. It gives the vector [1] where the run may go on."""
     # A GPU has no kernels for int64, so these nodes stay on the CPU, where the sizes are.
     one, two = (legaliser.constant([number], _INT64) for number in (1, 2))
-    # No runtime can make two elements of one. Its error then gives the node's name.
+    # Reshaping one element into two fails in every runtime, whose error names the node.
     passed = op.Reshape(one, op.Reshape(op.Where(holds, one, two), [1]))
     passed.producer().name = "requires " + re.sub(r"\s+", " ", text)
     return passed

@@ -143,11 +143,11 @@ def _at_best_sizes(source: Source, capture: _Capture) -> Captured:
         raise
     small = _small(first.assumptions.axes)
     stuck = [*filter(first.assumptions.is_stuck, small)]
-    # An axis that has to equal a stuck one must grow with it.
+    # An axis that must equal one of those that became fixed has to grow with it.
     for chosen in dict.fromkeys([(*small,), (*stuck,)]) if stuck else ():
         if second := _grown(source, first.written, chosen, capture):
             return second
-    # torch may take a size of 1 that is broadcast to equal the other, against the example itself.
+    # torch may assume that a broadcast size of 1 equals the other size, which the example breaks.
     return first if first.assumptions.fits_example else _shrunk(source, capture) or first
 
 

@@ -41,7 +41,7 @@ def read(program: ExportedProgram, axes: Sequence[Axis]) -> Iterator[Any]:
         try:
             yield _meaning(ast.parse(_SIZE.sub(_as_name, text), mode="eval").body, sizes)
         except (KeyError, SyntaxError):
-            continue  # It is about a stride or a static size.
+            continue  # The guard is on a stride or a static size.
 
 
 def _as_name(found: re.Match[str]) -> str:

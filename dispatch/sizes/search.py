@@ -127,7 +127,7 @@ class Space:
         return sorted(number for number in {*_SMALL, *near} if number > 1)
 
     def _moves(self, concerned: Sequence[Axis], numbers: Iterable[int]) -> Iterator[Sizes]:
-        """Give one root each number: first with those that equal it in the example, then alone."""
+        """Set one named size to each number: with those equal to it in the example, then alone."""
         roots = self._roots
         names = [*dict.fromkeys(a.declared.root for a in concerned if a.declared.root in roots)]
         groups = [tuple(other for other in roots if roots[other] == roots[name]) for name in names]

@@ -24,7 +24,7 @@ from dispatch.sizes import axes, conditions
 from dispatch.sizes.conditions import Condition, Origin
 from dispatch.sizes.search import Sizes, Space
 
-# Beyond both of these, the program is run for its shapes alone.
+# At a size above both limits, the program runs on fake tensors, which give only shapes.
 _LARGEST_SIZE, _LARGEST_GROWTH = 1100, 4
 # The two runs use the same kernels, but not always in the same order.
 _TOLERANCE = 1e-3
@@ -76,7 +76,7 @@ class Trial:
             return condition.origin is not Origin.OPERATOR and not is_edge
         is_operators = condition.origin is Origin.OPERATOR
         # Every operator asks whether it is empty, and every translation allows for that.
-        # A question about a quotient, as on the number of chunks, is of another kind.
+        # The exception is a condition on a quotient, such as the number of chunks.
         if is_operators and 0 in sizes.values() and sizes != self._space.example:
             divides = condition.expression.has(internals.FloorDiv)
             return (
@@ -87,7 +87,7 @@ class Trial:
         graph = self._run_graph(sizes)
         is_odd = graph.results is not None and graph.odd_node is not None
         if is_operators and is_odd:
-            # Sizes that both the file's input shapes and eager rule out concern nobody.
+            # No guard is needed at sizes that both the declared shapes and eager refuse.
             is_ruled_out = self._is_declared(sizes) and self._can_run(sizes)
             return not is_ruled_out or self._run_eagerly(sizes) is not None
         if not self._can_run(sizes) or isinstance(self._source.model, ExportedProgram):
@@ -109,7 +109,7 @@ class Trial:
         is_short_cut = is_edge and condition.origin is Origin.INSTALLED_MODEL
         if graph.results is None or is_odd or not (is_short_cut or is_operators):
             return True
-        # An operator that asked may have been decomposed since, for the example's answer.
+        # The operator's decomposition may hold only at the example's sizes, so compare values.
         return self._differs(sizes)
 
     def _run_eagerly(self, sizes: Sizes) -> list[Any] | None:
@@ -189,7 +189,7 @@ class _Comparing(torch.fx.Interpreter):
             if len(actual) != len(assumed) or not all(map(self._fits, actual, assumed)):
                 self.odd_node = n
         if isinstance(result, list | tuple) and result and len(result) < len(example or ()):
-            # Eager would not have asked for the missing pieces, so their absence is no refusal.
+            # With fewer pieces the graph would index past the end, although eager does not.
             return [*result, *[result[-1]] * (len(example) - len(result))]
         return result
 

@@ -161,7 +161,7 @@ def _random(self: Tensor, *bounds: Any, **kwargs: Any) -> Tensor:
     if len(bounds) < 2:
         return self.random_(*bounds, **kwargs)
     low, high = bounds
-    # The new bound is an int64, which costs the widest range its last number.
+    # The bound must fit an int64, so the largest int64 itself is never drawn.
     high = min(end_of_integers(self.dtype), 2**63 - 1) if high is None else high
     return self.copy_(torch.randint_like(self, low, high, **kwargs))
 

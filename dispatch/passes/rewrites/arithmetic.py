@@ -46,7 +46,7 @@ def drop_neutral_operand(editor: Editor, node: ir.Node) -> bool:
 
 @rewrite("Not", "Neg")
 def drop_double_negation(editor: Editor, node: ir.Node) -> bool:
-    """Each undoes itself. The least integer wraps to itself both times."""
+    """Applying the operator twice gives the operand back, even for the least integer."""
     first = made_by(node.inputs[0], node.op_type)
     return first is not None and editor.replace(node, operand(first, 0))
 

@@ -46,7 +46,7 @@ class Kernel(NamedTuple):
 
     def takes(self, schema: Schema, node: TypedNode) -> bool:
         """Apply the runtime's own rule: one entry must satisfy all of its constraints."""
-        # An open end does not reach later versions of the operator.
+        # A range without an end covers only the operator's version that it starts at.
         last = self.first if self.last == _OPEN_ENDED else self.last
         if not self.first <= schema.since <= last:
             return False

@@ -96,7 +96,7 @@ def made_up(node: TypedNode, name: str, shape: Sizes, shapes: Sequence[Sizes]) -
 
 
 def _scales(node: TypedNode, data: Sizes) -> list[float]:
-    """Enlarge an image, but shrink its last axis if the node is one that filters for that."""
+    """Enlarge an image. With antialiasing, shrink its last axis so that the filter is used."""
     scales: list[float] = [1 if axis < 2 else 1.75 for axis in range(len(data))]
     return [*scales[:-1], 0.5] if node.attribute("antialias") else scales
 
@@ -111,7 +111,7 @@ def _factors(total: int, count: int) -> list[int]:
 
 
 def _may_repeat(node: TypedNode) -> bool:
-    """Which of two writes to one place lasts is left open, unless they are combined."""
+    """Say whether indices may repeat: a scatter defines that only if it has a reduction."""
     return "Gather" in node.op_type or dict(node.attributes).get("reduction", "none") != "none"
 
 

@@ -1,4 +1,4 @@
-"""Faults that show only where nodes meet, with a small model that brings out each."""
+"""Faults that need several nodes together, each with a small model that shows it."""
 
 import enum
 from collections.abc import Callable, Mapping

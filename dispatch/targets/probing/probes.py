@@ -105,7 +105,7 @@ def _names(node: TypedNode) -> list[str]:
 
 
 def _guesses(node: TypedNode) -> Iterator[tuple[Sizes, ...]]:
-    """Give one size to every open axis, which suits most nodes, and try others for the rest."""
+    """Yield sizes for the dynamic axes: first all equal, which suits most nodes, then others."""
     ranks = [len(shape) for shape in node.shapes if shape is not None]
     first = node.shapes[0] if node.shapes else ()
     known = [size for shape in node.shapes for size in shape or () if isinstance(size, int)]
@@ -125,7 +125,7 @@ def _guesses(node: TypedNode) -> Iterator[tuple[Sizes, ...]]:
 
 
 def _alike(shapes: Sequence[Shape | None]) -> tuple[Shape | None, ...]:
-    """Give each open size the one that another input has on that axis."""
+    """Give each dynamic axis the size that another input has there."""
     # The indices and the updates must agree, and the data may be larger than both.
     ranked = [shape for shape in reversed(shapes) if shape is not None]
     if not ranked:

@@ -49,7 +49,7 @@ def questions(node: TypedNode) -> list[TypedNode]:
     if node.op_type in _ANY_SIZE and not node.domain:
         return [_for_ranks(plain)]
     if node.op_type in ELEMENTWISE and not node.domain:
-        # Values and shapes are asked about apart, as a small tensor cannot hold every value.
+        # Values and shapes get separate probes, as a small tensor cannot hold every value.
         return [_for_values(plain), _for_shapes(plain)]
     return [_shrunk(plain) if _is_large(node) else plain]
 
@@ -141,7 +141,7 @@ def _for_ranks(node: TypedNode) -> TypedNode:
 
 
 def _for_shapes(node: TypedNode) -> TypedNode:
-    # Whatever is constant is constant here too, but one operand is fed, or all would be folded.
+    # Constants stay constants, but one operand is an input, or the runtime would fold the node.
     constants = [None if constant is None else ANY_CONSTANT for constant in node.constants]
     if None not in [item for item, kind in zip(constants, node.inputs, strict=True) if kind]:
         constants[0] = None

@@ -21,7 +21,7 @@ from dispatch.targets.protocol import LEGAL, TypedNode, Verdict, short
 _REFERENCE_SECONDS = 60.0
 _GUESSES = 8
 _LARGE = "very large integers"
-# For these the dtype is the point, so the references are not given a wider one.
+# These convert between dtypes, so the references must not be given a wider one.
 _CONVERTING = frozenset(
     "BitCast Cast CastLike ConstantOfShape DequantizeLinear EyeLike QuantizeLinear".split()
 )

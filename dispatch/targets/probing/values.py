@@ -21,7 +21,7 @@ _MEETS_INFINITY = frozenset(
     """ArgMax ArgMin CumSum MaxPool ReduceLogSumExp ReduceMax ReduceMin ReduceSum ScatterElements
     ScatterND""".split()
 )
-# Infinities and NaN are these operators' daily work, so a fault on them is no corner case.
+# These operators usually meet infinities and NaN, so such values count as ordinary.
 _CLASSIFYING = frozenset("Equal IsInf IsNaN Where".split())
 _POSITIVE = {
     "BatchNormalization": (4,),
@@ -56,7 +56,7 @@ def ordinary(node: TypedNode, position: int, shape: tuple[int, ...], dtype: np.d
     if dtype.kind == "b":
         return np.asarray(generator.random(shape) < 0.6)
     if node.op_type == "TopK":
-        # Few programs need equal elements in their first order, so those count as extreme.
+        # Few programs depend on the order among equal elements, so ties count as extreme values.
         return generator.random(shape).argsort(node.attribute("axis", -1)).astype(dtype)
     if not is_float(dtype):
         lowest = 0 if "uint" in dtype.name else -3
@@ -67,7 +67,7 @@ def ordinary(node: TypedNode, position: int, shape: tuple[int, ...], dtype: np.d
     elif position in _POSITIVE.get(node.op_type, ()):
         values = np.abs(values) + 0.25
     elif node.op_type in ("Softmax", "LogSoftmax") and values.size > max(shape, default=1) > 2:
-        values.flat[1] = -math.inf  # As a mask leaves it.
+        values.flat[1] = -math.inf  # As an attention mask would make it.
     return np.asarray(values).astype(dtype)
 
 
@@ -89,7 +89,7 @@ def extreme(node: TypedNode, position: int, usual: Array) -> Array | None:
     elif node.op_type == "TopK":
         changed.flat[::2] = usual.flat[0]
     elif is_float(dtype) and node.op_type in _MEETS_INFINITY:
-        # A runtime that starts from the dtype's limit shows it only where nothing else competes.
+        # A reduction that starts from the dtype's limit is wrong only if all values are infinite.
         is_least = node.op_type.endswith("Min") or node.attribute("reduction") == "min"
         losing = math.inf if is_least else -math.inf
         changed[...] = losing

@@ -12,7 +12,7 @@ from dispatch.targets.onnxruntime.sessions import MICROSOFT
 
 
 def fuse(site: Site, softmax: ir.Node, has_group_query: bool) -> bool:
-    """Start from the Softmax. `has_group_query` says whether GroupQueryAttention may be used."""
+    """Fuse the attention around a Softmax, as GroupQueryAttention if the target has that."""
     if (layer := attention_layer.read(softmax)) is None:
         return False
     new = Replacement(site, layer.last)

@@ -10,7 +10,7 @@ from dispatch.targets.onnxruntime.sessions import MICROSOFT
 
 
 def gelu(site: Site, curve: ir.Node) -> bool:
-    """Start from the Erf or the Tanh. From opset 20 there is a standard operator."""
+    """Fuse the Gelu around an Erf or a Tanh. From opset 20 there is a standard operator."""
     if site.judge.opset >= 20 or (found := activations.read_gelu(curve)) is None:
         return False
     last, x = found

@@ -20,7 +20,7 @@ _GROUP_SIZES = (16, 32, 64, 128, 256)
 
 
 def fuse(site: Site, centring: ir.Node) -> bool:
-    """Start from the Sub of the middle level."""
+    """Fuse the product around the Sub that takes off the weights' zero point."""
     if number(centring.inputs[1]) != _MIDDLE_LEVEL:
         return False
     if (found := _read(centring)) is None:
