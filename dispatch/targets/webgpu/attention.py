@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from dispatch.fusions import attention_layer
-from dispatch.fusions.neighbours import other_operand, permutation
+from dispatch.fusions.neighbours import other_operand, permutation, unscaled
 from dispatch.fusions.replacement import Replacement, Site, shape_of
-from dispatch.graph import reading
+from dispatch.graph import pruning, reading
 from dispatch.graph.editing import Editor
 from dispatch.graph.reading import constant, is_used_once, made_by, operand
 from dispatch.targets.onnxruntime.sessions import MICROSOFT
@@ -65,10 +65,23 @@ def absorb_biases(editor: Editor) -> None:
         operands = [operand(node, position) for position in range(3)]
         if any(len(shape_of(x)) != 3 or type(shape_of(x)[2]) is not int for x in operands):
             continue
+        _take_scale(node)
         biases = [_take_bias(node, position) for position in range(3)]
         if any(bias.any() for bias in biases):
             node.resize_inputs(max(len(node.inputs), 4))
             node.replace_input_with(3, editor.constant(np.concatenate(biases), is_weight=True))
+
+
+def _take_scale(node: ir.Node) -> None:
+    """Some models scale the queries before they split the heads."""
+    query, factor = unscaled(operand(node, 0))
+    scale = reading.attribute(node, "scale", 0.0) * factor
+    if 1e-30 < scale < 1e30 and reading.are_same(shape_of(query), shape_of(node.inputs[0])):
+        scaled = operand(node, 0).producer()
+        node.replace_input_with(0, query)
+        node.attributes["scale"] = ir.AttrFloat32("scale", scale)
+        if scaled is not None:
+            pruning.remove(scaled)
 
 
 def _take_bias(reader: ir.Node, position: int) -> np.typing.NDArray[np.floating]:

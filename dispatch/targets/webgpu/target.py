@@ -51,7 +51,12 @@ class WebGpuTarget(DeviceTarget):
     def fusions(self) -> list[Fusion]:
         """Return the runtime's fusions. It fuses no RMS normalisation for WebGPU as it loads."""
         others = [fusion for fusion in super().fusions() if fusion[0] != "Softmax"]
-        return [*others, ("Sqrt", layers.normalisation_alone), ("Softmax", attention.fuse)]
+        return [
+            *others,
+            ("Sqrt", layers.normalisation_alone),
+            ("LayerNormalization", layers.layer_normalisation_after_sum),
+            ("Softmax", attention.fuse),
+        ]
 
     def own_changes(self) -> dict[str, Callable[[Editor], None]]:
         """Return the last step of attention's fusion, and the care for lost digits."""

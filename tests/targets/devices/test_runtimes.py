@@ -47,6 +47,14 @@ def test_moved_nodes_are_right(target, tmp_path):
     run_beside_eager(target, together, tensor(), tmp_path, dynamic_shapes=ROWS)
 
 
+def test_a_branch_reads_on_the_cpu_a_constant_that_the_device_reads(tmp_path):
+    def branching(x):
+        first = x.index_select(0, torch.tensor([0]))
+        return torch.cond(x.sum() > 0, lambda x: x.sum(0) * 2, lambda x: x.sum(0) * 3, (x + first,))
+
+    run_beside_eager("webgpu", branching, tensor(), tmp_path)
+
+
 def test_wasm_is_handed_the_file_of_weights(tmp_path):
     model = torch.nn.Linear(64, 64).eval().requires_grad_(False)
     run_beside_eager("wasm", model, tensor(torch.float32, 2, 64), tmp_path, external_data=True)

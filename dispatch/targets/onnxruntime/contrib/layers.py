@@ -1,11 +1,22 @@
 """Gelu, RMS normalisation and rotary embedding through ONNX Runtime's own operators."""
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 
 from dispatch.fusions import activations, normalisation, rotation
+from dispatch.fusions.neighbours import is_last_axis
 from dispatch.fusions.replacement import Replacement, Site, shape_of
-from dispatch.graph.reading import are_same, made_by, sizes_of
+from dispatch.graph.reading import (
+    are_same,
+    attribute,
+    is_used_once,
+    made_by,
+    optional,
+    sizes_of,
+    stored,
+)
 from dispatch.targets.onnxruntime.sessions import MICROSOFT
 
 
@@ -39,6 +50,37 @@ def normalisation_after_sum(site: Site, node: ir.Node) -> bool:
         epsilon=layer.epsilon,
     )
     return new.commit(summed) and site.editor.replace(layer.last, result, must=True)
+
+
+def layer_normalisation_after_sum(site: Site, node: ir.Node) -> bool:
+    """Start from the LayerNormalization. The runtime itself fuses only a sum with one reader."""
+    total, shape = made_by(node.inputs[0], "Add"), shape_of(node.inputs[0])
+    if total is None or len(shape) != 3 or len(node.outputs) > 1 or is_used_once(total.outputs[0]):
+        return False
+    vectors = [optional(node, position) for position in (1, 2)]
+    if not is_last_axis(node, attribute(node, "axis", -1)) or not all(
+        x is None or (x.producer() is None and are_same(sizes_of(x), shape[2:])) for x in vectors
+    ):
+        return False
+    if not all(are_same(sizes_of(term), shape) for term in total.inputs):
+        return False
+    # Only after a projection: raw data may have too large a mean for the kernel.
+    for term, other in itertools.permutations(total.inputs):
+        bias = None
+        if (biased := made_by(term, "Add")) and made_by(biased.inputs[0], "MatMul"):
+            if stored(biased.inputs[1]) is not None and sizes_of(biased.inputs[1]) == shape[2:]:
+                term, bias = biased.inputs
+        view = made_by(term, "Reshape")
+        if made_by(view.inputs[0] if view else term, "MatMul", "Gemm"):
+            if not are_same(sizes_of(term), shape):
+                return False
+            new, epsilon = Replacement(site, total), attribute(node, "epsilon", 1e-5)
+            inputs, shapes = [term, other, *vectors, bias], [shape, None, None, shape]
+            result, *_, summed = new.kernel(
+                "SkipLayerNormalization", inputs, shapes, MICROSOFT, epsilon=epsilon
+            )
+            return new.commit(summed) and site.editor.replace(node, result, must=True)
+    return False
 
 
 def normalisation_alone(site: Site, node: ir.Node) -> bool:

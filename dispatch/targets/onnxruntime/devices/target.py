@@ -17,6 +17,7 @@ from dispatch.targets.onnxruntime import function_bodies, kernel_faults, load_ti
 from dispatch.targets.onnxruntime.devices import (
     fallback,
     half_precision,
+    inner_constants,
     masks,
     moving,
     placement,
@@ -100,6 +101,7 @@ class DeviceTarget(KernelTarget):
             "the simplification of masks": masks.simplify,
             "the reading of sizes": functools.partial(size_sources.gather, device=device),
             "the placement of nodes on the device": functools.partial(moving.move, device=device),
+            "the copying of constants": functools.partial(inner_constants.copy, device=device),
         }
         return [_as_pass(name, change, judge) for name, change in changes.items()]
 
