@@ -103,6 +103,8 @@ def for_call(arguments: dict[str, Any], example: dict[str, Any]) -> dict[str, An
         cache = arguments.get(name)
         if _prefix_of(template) and (cache is None or cache_layers.is_unused(cache)):
             if name in arguments:
+                if any(".encoder." in key for key in template):
+                    raise ValueError(f"{name} is new, and the file needs the encoder's keys in it")
                 given = pytree.tree_leaves(
                     [item for item in arguments.values() if not is_cache(item)]
                 )

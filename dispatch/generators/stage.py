@@ -11,7 +11,7 @@ import torch
 from dispatch import pipeline, progress
 from dispatch.capture.source import Source
 from dispatch.diagnostics import rules
-from dispatch.diagnostics.record import Diagnostic
+from dispatch.diagnostics.record import Diagnostic, describe_exception
 from dispatch.diagnostics.report import DispatchError, Report
 from dispatch.fusions.replacement import shape_of
 from dispatch.generators import language_model, step, texts
@@ -33,7 +33,7 @@ from dispatch.targets.generation import MASK, MODEL_FILE, POSITIONS, TOKENS, Gen
 _WIDE_TOLERANCE = 1e-3
 # For int4, the weights are fitted to all texts but every so many, which measure the error.
 _HELD_OUT = 4
-_WHOLE_SAMPLES = 4
+_WHOLE_SAMPLES, _QUICK_TOKENS = 4, 40
 
 
 class Builder:
@@ -78,6 +78,8 @@ class Builder:
         if keyword := language_model.cache_keyword(self._model):
             try:
                 plan = self._plan(step.with_cache(self._model, keyword))
+            except MisfitError as error:
+                reason = str(error)
             except DispatchError as error:
                 yield None, list(error.diagnostics)
                 reason = f"a step with its own cache was refused: {error.diagnostics[0].headline}"
@@ -106,7 +108,10 @@ class Builder:
     def _build(self, plan: lowering.Plan, is_fused: bool) -> tuple[ir.Model, list[Diagnostic]]:
         def fuse(model: ir.Model) -> None:
             optimiser.optimise(model, self._options.judge.is_legal)
-            self._runtime.fuse_attention(model, self._description.context_length)
+            try:
+                self._runtime.fuse_attention(model, self._description.context_length)
+            except (ValueError, IndexError, TypeError, MemoryError) as error:
+                raise MisfitError(f"probing it raised {describe_exception(error)}") from error
 
         passes = finishing.passes(self._options, optimise=True)
         if is_fused:
@@ -142,26 +147,27 @@ class Builder:
     def _narrow(self, model: ir.Model, folder: pathlib.Path) -> list[Diagnostic]:
         runner = self._options.judge.target.runner()
         assert runner is not None
-        measure = Measure(list(self._cases(model)), runner, are_logits=True)
+        cases = [self._case(model, tokens, number) for number, tokens in enumerate(self._samples)]
+        measure = Measure(cases, runner, are_logits=True)
+        measure.quick = self._case(model, self._samples[0][:_QUICK_TOKENS], 0)
         outcome = precision.choose(model, measure, self._options)
         findings = self._try(outcome.model, folder, outcome.tolerance)
         if errors := _errors(findings):
             rule = rules.TOLERANCE_NOT_MET
             raise DispatchError([dataclasses.replace(errors[0], rule=rule, help=rule.help)])
-        cases = len(measure.held_out) + len(self._trials)
-        return outcome.diagnostics(max(findings.error, outcome.error), cases)
+        count = len(measure.held_out) + len(self._trials)
+        return outcome.diagnostics(max(findings.error, outcome.error), count)
 
-    def _cases(self, model: ir.Model) -> Iterator[Case]:
-        """Each text is one step, with logits for all of its positions."""
-        for number, sample in enumerate(self._samples):
-            is_fitted = self._options.precision == "int4" and number % _HELD_OUT > 0
-            feeds = {TOKENS: sample[None], MASK: torch.ones_like(sample)[None]}
-            if any(value.name == POSITIONS for value in model.graph.inputs):
-                feeds[POSITIONS] = torch.arange(len(sample))[None]
-            for past, _ in generation.caches(model):
-                feeds[str(past.name)] = torch.zeros(1, shape_of(past)[1], 0, shape_of(past)[3])
-            expected = {} if is_fitted else {0: language_model.logits(self._model, sample[None])}
-            yield Case(feeds, expected, f" on text {number}", is_fitted=is_fitted)
+    def _case(self, model: ir.Model, tokens: torch.Tensor, number: int) -> Case:
+        """A text is one step, with logits for all of its positions."""
+        is_fitted = self._options.precision == "int4" and number % _HELD_OUT > 0
+        feeds = {TOKENS: tokens[None], MASK: torch.ones_like(tokens)[None]}
+        if any(value.name == POSITIONS for value in model.graph.inputs):
+            feeds[POSITIONS] = torch.arange(len(tokens))[None]
+        for past, _ in generation.caches(model):
+            feeds[str(past.name)] = torch.zeros(1, shape_of(past)[1], 0, shape_of(past)[3])
+        expected = {} if is_fitted else {0: language_model.logits(self._model, tokens[None])}
+        return Case(feeds, expected, f" on text {number}", is_fitted=is_fitted)
 
     def _remarks(self, findings: Findings) -> list[Diagnostic]:
         found = []

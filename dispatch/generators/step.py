@@ -8,16 +8,20 @@ import sympy
 import torch
 from torch import Tensor
 
-from dispatch.capture import caches
+from dispatch.capture import cache_layers, caches
 from dispatch.capture.source import Source
+from dispatch.diagnostics.record import describe_exception
 from dispatch.generators import language_model
 from dispatch.generators.language_model import takes
 from dispatch.lowering.stage import Plan
 from dispatch.sizes.assumptions import Assumptions
 from dispatch.sizes.axes import Declared
-from dispatch.targets.generation import MASK, POSITIONS, TOKENS
+from dispatch.targets.generation import MASK, POSITIONS, TOKENS, MisfitError
 
 _PAST = "past_key_values"
+# The example's numbers of tokens. Capture would treat 0 or 1 as special, and have to start again.
+_SEEN, _NEW = 4, 3
+_PAST_AXES = {0: "batch", 2: "past_length"}
 _AXES = {
     TOKENS: {0: "batch", 1: "length"},
     MASK: {0: "batch", 1: "total_length"},
@@ -26,14 +30,22 @@ _AXES = {
 
 
 def with_cache(model: torch.nn.Module, keyword: str) -> Source:
-    """Return a step that takes the model's own cache of keys and values."""
+    """Return a step that takes the model's own keys and values, or raise a MisfitError."""
+    cache = language_model.transformers().DynamicCache()
+    try:
+        with torch.no_grad():
+            model(torch.ones(2, _SEEN, dtype=torch.long), use_cache=True, **{keyword: cache})
+    except Exception as error:
+        raise MisfitError(f"with a DynamicCache it raises {describe_exception(error)}") from error
+    if cache_layers.is_unused(cache):
+        raise MisfitError("it leaves a cache of keys and values empty")
 
     def forward(**inputs: Any) -> Any:
         inputs[keyword] = cache = inputs.pop(_PAST)
         result = model.forward(**inputs, use_cache=True)
         return {"logits": language_model.logits_in(result), _PAST: cache}
 
-    return _source(model, forward, language_model.transformers().DynamicCache())
+    return _source(model, forward, cache, _PAST_AXES, takes(model, POSITIONS))
 
 
 def without_cache(model: torch.nn.Module) -> Source:
@@ -54,20 +66,20 @@ def without_cache(model: torch.nn.Module) -> Source:
         logits = language_model.logits_in(model.forward(tokens, **given, **options))
         return {"logits": logits.narrow(1, -new.shape[1], new.shape[1]), **cache}
 
-    past = {f"{_PAST}.0.{part}": torch.ones(2, 1, 4, 1) for part in ("key", "value")}
-    return _source(model, forward, past, past_length=4)
+    past = {f"{_PAST}.0.{part}": torch.ones(2, 1, _SEEN, 1) for part in ("key", "value")}
+    return _source(model, forward, past, dict.fromkeys(past, _PAST_AXES), has_positions=False)
 
 
-def _source(model: torch.nn.Module, forward: Any, cache: Any, past_length: int = 0) -> Source:
+def _source(
+    model: torch.nn.Module, forward: Any, cache: Any, cache_axes: Any, has_positions: bool
+) -> Source:
     inputs: dict[str, Any] = {
-        TOKENS: torch.ones(2, 3, dtype=torch.long),
-        MASK: torch.ones(2, past_length + 3, dtype=torch.long),
+        TOKENS: torch.ones(2, _NEW, dtype=torch.long),
+        MASK: torch.ones(2, _SEEN + _NEW, dtype=torch.long),
     }
-    if takes(model, POSITIONS) and not past_length:
-        inputs[POSITIONS] = torch.arange(3).repeat(2, 1)
-    shapes: dict[str, Any] = {name: _AXES[name] for name in inputs}
-    if past_length:
-        shapes[_PAST] = {name: {0: "batch", 2: "past_length"} for name in cache}
+    if has_positions:
+        inputs[POSITIONS] = torch.arange(_SEEN, _SEEN + _NEW).repeat(2, 1)
+    shapes = {name: _AXES[name] for name in inputs} | {_PAST: cache_axes}
     # A shallow copy shares the weights, under the same names.
     twin = copy.copy(model)
     twin.forward = forward

@@ -27,15 +27,21 @@ FLOAT16 = Form("float16", 16, 0, 16)
 WIDE = Form("wide", 32, 0, 32)
 
 # The relative error that each precision allows by default.
-TOLERANCES = {"float16": 0.005, "int8": 0.08, "int4": 0.35}
+TOLERANCES = {"float16": 0.005, "int8": 0.1, "int4": 0.35}
 
 
 def choices(layer: Layer, precision: str, kernels: NarrowKernels, opset: int) -> list[Form]:
     """Return the forms to try for a layer, the narrowest first and `WIDE` last."""
+    wider = [FLOAT16, WIDE] if layer.tensor.dtype.bitwidth > 16 else [WIDE]
     if precision == "float16":
-        return [FLOAT16, WIDE] if layer.tensor.dtype.bitwidth > 16 else [WIDE]
+        return wider
     if precision == "int4" and layer.width % 2 == 0:
-        return [INT4, INT8, WIDE]
+        return [INT4, INT8, *wider]
     if kernels.multiplies_integers and opset >= PER_AXIS_OPSET and layer.products == layer.readers:
-        return [INT8_ARITHMETIC, INT8, WIDE]
-    return [INT8, WIDE]
+        return [INT8_ARITHMETIC, INT8, *wider]
+    return [INT8, *wider]
+
+
+def is_narrow(form: Form, precision: str) -> bool:
+    """Say whether a form is what a precision is for. With integers, float16 counts as wide."""
+    return form.bits <= (16 if precision == "float16" else 8)

@@ -54,7 +54,7 @@ def relative_error(actual: Tensor, expected: Tensor, usual: float = 0.0) -> floa
     if not expected.is_floating_point():
         return count / differ.numel()
     if count < differ.numel():
-        actual, expected = actual[differ], expected[differ]
+        actual, expected = (torch.where(differ, item, 0) for item in (actual, expected))
     wide = expected.double()
     scale = max(float(wide.norm()), usual * math.sqrt(count))
     error = float((actual - wide).norm()) / scale if scale else math.inf
@@ -71,10 +71,12 @@ class Measure:
 
     Attributes:
         are_logits: Whether the outputs are `centred` first.
+        quick: A small case to measure single layers on. By default it is the one with most error.
     """
 
     def __init__(self, cases: Sequence[Case], runner: Runner, are_logits: bool = False) -> None:
         self.cases, self.runner, self.are_logits = list(cases), runner, are_logits
+        self.quick: Case | None = None
         self._usual = {}
         for position in cases[0].expected:
             small = [case.expected[position].flatten().double() for case in self.held_out]

@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dispatch import progress
@@ -30,7 +32,7 @@ class Narrower:
     """
 
     def __init__(self, model: ir.Model, options: Options) -> None:
-        self._model, self._judge = model, options.judge
+        self._model, self._judge, self._precision = model, options.judge, options.precision
         self.layers = layers.of(model)
         self.kernels = options.judge.target.narrow_kernels(options.contrib)
         self.inputs: dict[str, Tensor] = {}
@@ -43,7 +45,7 @@ class Narrower:
         for _, old, new in self._replacements(writer, chosen):
             writer.replace(old, new)
         writer.finish()
-        if forms.FLOAT16 in chosen.values() and self.kernels.computes_in_half:
+        if self._precision == "float16" and self.kernels.computes_in_half:
             half.convert(writer.model, self.ranges, self._judge)
         return writer.model
 
@@ -73,20 +75,22 @@ class Narrower:
                 stored = writer.weight(layer.tensor.numpy().astype(np.float16))
                 yield position, layer.weight, writer.cast(stored, layer.tensor.dtype)
             elif form is not forms.WIDE:
-                weight = StoredWeight(writer, self._quantised(name, form))
-                for old, new in self._with_levels(layer, weight, form):
+                for old, new in self._with_levels(writer, layer, form):
                     yield position, old, new
 
     def _with_levels(
-        self, layer: Layer, weight: StoredWeight, form: Form
+        self, writer: Writer, layer: Layer, form: Form
     ) -> Iterator[tuple[ir.Value, ir.Value]]:
-        writer, is_unpacked = weight.writer, bool(layer.others)
+        quantised, balance = self._quantised(str(layer.weight.name), form)
+        weight, is_unpacked = StoredWeight(writer, quantised), bool(layer.others)
+        factors = None if balance is None else writer.weight(1 / balance)
         for node in layer.lookups:
             indices = operand(node, 1)
             parts = [writer.node("Gather", x, indices) for x in (weight.packed, weight.scales)]
             yield node.outputs[0], _unpacked(weight, *parts, rank=len(sizes_of(indices) or ()))
         for node in layer.products:
             x, bias = operand(node, 0), optional(node, 2)
+            x = x if factors is None else writer.node("Mul", x, factors)
             if form is forms.INT8_ARITHMETIC:
                 result: ir.Value | None = self.kernels.integer_product(x, weight)
             else:
@@ -98,19 +102,24 @@ class Narrower:
         if is_unpacked:
             # Runtimes fold these nodes on loading, so the layer is as fast as it was.
             matrix = _unpacked(weight, weight.packed, weight.scales, rank=1)
+            matrix = matrix if factors is None else writer.node("Mul", matrix, factors)
             if layer.is_transposed:
                 matrix = writer.node("Transpose", matrix, perm=[1, 0])
             elif sizes_of(matrix) != sizes_of(layer.weight):
                 matrix = writer.node("Reshape", matrix, list(layer.tensor.shape.numpy()))
             yield layer.weight, writer.cast(matrix, layer.tensor.dtype)
 
-    def _quantise(self, name: str, form: Form) -> Quantised:
+    def _quantise(self, name: str, form: Form) -> tuple[Quantised, NDArray[Any] | None]:
+        """Return the rounded matrix, and the factors that its columns were given before."""
         layer = self.layers[name]
         progress.step(f"Rounding {layer.name} to {form.name}")
         is_whole = form is forms.INT8_ARITHMETIC
         block_size = layer.width if is_whole else self.kernels.block_size(form.bits, layer.width)
-        inputs = self.inputs.pop(name, None)
-        return quantising.quantise(layer.matrix(), form.bits, block_size, form.highest, inputs)
+        matrix, inputs, balance = layer.matrix(), self.inputs.get(name), None
+        if form.bits == 8 and block_size == layer.width and layer.products == layer.readers:
+            balance = quantising.balance(matrix, inputs)
+            matrix = matrix * balance
+        return quantising.quantise(matrix, form.bits, block_size, form.highest, inputs), balance
 
 
 def _unpacked(weight: StoredWeight, packed: ir.Value, scales: ir.Value, rank: int) -> ir.Value:

@@ -42,6 +42,20 @@ def quantise(
     return Quantised(levels.to(torch.int8).contiguous().numpy(), scales.numpy(), bits)
 
 
+def balance(matrix: NDArray[Any], inputs: Tensor | None) -> NDArray[Any]:
+    """Return a factor for each column of a matrix, by which its input is to be divided.
+
+    One scale for a whole row is set by its largest element. So a column with outliers, among its
+    weights or among its inputs, shares them out between both, as in SmoothQuant (Xiao and others,
+    2023). Only inputs above the average count, so that a few rows are enough to go by.
+    """
+    weights, sizes = torch.tensor(matrix).abs().amax(0), torch.ones(1)
+    if inputs is not None:
+        sizes = inputs.square().mean(0).sqrt()
+    sizes, weights = ((item / item.mean()).nan_to_num(1.0, 1.0) for item in (sizes, weights))
+    return (sizes.clamp(min=1) / weights.clamp(min=0.25)).sqrt().numpy()
+
+
 def _nearest(values: Tensor, scales: Tensor, lowest: int, highest: int) -> Tensor:
     # A block of zeros has the scale 0.
     return (values / scales).nan_to_num_(0.0).round_().clamp_(lowest, highest)

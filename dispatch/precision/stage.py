@@ -30,8 +30,10 @@ from dispatch.verification.judging import Subject
 
 # The search aims at this share of the tolerance, and leaves the rest for inputs that it never saw.
 _AIM = 0.8
-# No more of a layer's inputs are kept for fitting its weight.
-_MOST_ROWS = 4096
+# Beside integers, the error of float16 is too small to be worth measuring layer by layer.
+_FLOAT16_OVER_INT8 = 1 / 32
+# No more of a layer's inputs are kept. int8 needs only their sizes, and int4 their correlations.
+_MOST_ROWS = {"int8": 256, "int4": 4096}
 
 
 def narrow(
@@ -96,7 +98,7 @@ def _look_inside(narrower: Narrower, measure: Measure, outcome: Outcome) -> None
     model, names, positions = outcome.wide, list[str](), dict[str, int]()
     if outcome.precision == "float16":
         model, names = measuring.with_ranges(model)
-    elif any(case.is_fitted for case in measure.cases):
+    elif outcome.precision == "int8" or any(case.is_fitted for case in measure.cases):
         model, positions = measuring.with_inputs(model, narrower.layers)
     rows: dict[int, list[torch.Tensor]] = {position: [] for position in positions.values()}
     kept = []
@@ -116,8 +118,9 @@ def _look_inside(narrower: Narrower, measure: Measure, outcome: Outcome) -> None
             kept.append(case)
             for name, largest in zip(names, results[-1][0].tolist() if names else (), strict=False):
                 narrower.ranges[name] = max(largest, narrower.ranges.get(name, 0.0))
-            for position, seen in rows.items() if case.is_fitted else ():
-                room = _MOST_ROWS - sum(map(len, seen))
+            is_used = case.is_fitted or (outcome.precision == "int8" and not case.is_made_up)
+            for position, seen in rows.items() if is_used else ():
+                room = _MOST_ROWS[outcome.precision] - sum(map(len, seen))
                 seen.append(torch.atleast_2d(results[position]).flatten(0, -2)[:room].clone())
     measure.cases = kept
     joined = {position: torch.cat(rows.pop(position)) for position in list(rows)}
@@ -153,18 +156,21 @@ def _search(narrower: Narrower, measure: Measure, outcome: Outcome, options: Opt
     outcome.model = build(start)
     with measure.loaded(outcome.model) as run:
         errors = list(measure.errors(run))
-    worst = measure.held_out[int(np.argmax(np.nan_to_num(errors, posinf=0)))]
+    worst = measure.quick or measure.held_out[int(np.argmax(np.nan_to_num(errors, posinf=0)))]
     outcome.errors = _errors_by_layer(narrower, measure, tried, worst)
     outcome.error = max(errors)
     if outcome.error > aim:
         sizes = {name: layer.tensor.size for name, layer in narrower.layers.items()}
         by_form = {name: {form: outcome.errors[name]} for name, form in tried.items()}
-        if middle := {name: own[1] for name, own in choices.items() if len(own) > 2}:
+        if middle := {name: forms.INT8 for name, own in choices.items() if forms.INT8 in own[1:]}:
             for name, error in _errors_by_layer(narrower, measure, middle, worst).items():
                 by_form[name][middle[name]] = error
-        steps = search.steps({name: own | {forms.WIDE: 0} for name, own in by_form.items()}, sizes)
-        outcome.chosen = search.fewest_steps(start, steps, is_good)
-        if all(form is forms.WIDE for form in outcome.chosen.values()):
+        for name, own in by_form.items():
+            if forms.FLOAT16 in choices[name][1:]:
+                own[forms.FLOAT16] = min(own[forms.INT8], 1) * _FLOAT16_OVER_INT8
+            own[forms.WIDE] = 0.0
+        outcome.chosen = search.fewest_steps(start, search.steps(by_form, sizes), is_good)
+        if not any(forms.is_narrow(form, outcome.precision) for form in outcome.chosen.values()):
             headline = f"no layer can be narrowed within the tolerance of {outcome.tolerance:.2g}"
             note = f"with every layer in {outcome.precision} the error is {max(errors):.2g}"
             refusal = Diagnostic(rules.TOLERANCE_NOT_MET, headline, notes=(note,))
@@ -191,7 +197,7 @@ def _choices(name: str, narrower: Narrower, outcome: Outcome) -> list[forms.Form
     elif found[0] is forms.WIDE:
         reason = "its weights have 16 bits already"
     else:
-        return found
+        return [form for form in found if form is not forms.FLOAT16 or weight <= half.LARGEST]
     outcome.reasons[name] = reason
     return [forms.WIDE]
 

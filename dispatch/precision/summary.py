@@ -44,7 +44,7 @@ class Outcome:
             f"size, and the measured error is {error:.2g}, within {self.tolerance:.2g}"
         )
         counts = collections.Counter(form.name for form in self.chosen.values())
-        wide = [self.layers[name].name for name, form in self.chosen.items() if form is forms.WIDE]
+        wide = [self.layers[name].name for name in self.chosen if self._is_wide(name)]
         notes = (
             "layers: " + ", ".join(f"{count} {name}" for name, count in counts.items()),
             *([f"wide: {', '.join(wide)}"] if wide else []),
@@ -72,10 +72,14 @@ class Outcome:
         headline = f"the error of {self.precision} by layer, first to last: {line}"
         return [Diagnostic(rules.ERROR_BY_LAYER, headline, notes=tuple(bars))]
 
+    def _is_wide(self, name: str) -> bool:
+        return not forms.is_narrow(self.chosen[name], self.precision)
+
     def _wide_layers(self) -> Iterator[Diagnostic]:
         for name, form in self.chosen.items():
-            if form is forms.WIDE or (self.precision, form.bits) == ("int4", 8):
-                layer, state = self.layers[name], "wide" if form is forms.WIDE else "at int8"
+            if self._is_wide(name) or (self.precision, form.bits) == ("int4", 8):
+                states = {forms.WIDE: "wide", forms.FLOAT16: "wide, in float16"}
+                layer, state = self.layers[name], states.get(form, "at int8")
                 reason = self.reasons.get(name)
                 reason = reason or f"narrowed alone, it causes an error of {self.errors[name]:.2g}"
                 headline = f"{layer.name} stayed {state}: {reason}"

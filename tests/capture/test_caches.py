@@ -100,7 +100,14 @@ def test_an_encoders_keys_are_inputs_if_the_example_has_them(is_new):
     assert ("past_key_values.0.encoder.key" in inputs) != is_new
     args = arguments(3, 7, 2, 1)
     actual = load(program)(*comparison.flatten(args)[: len(inputs)])
-    assert comparison.difference(actual, comparison.flatten(model(*args))) is None
+    assert comparison.difference(actual, comparison.flatten(model(*args))[:3]) is None
+    graph = program.model.graph
+    own = ["present.0.decoder.key", "present.0.decoder.value"]
+    assert names(graph.outputs) == ["last_hidden_state", *own]
+    sizes = {str(size) for value in (*graph.inputs, *graph.outputs) for size in value.shape}
+    assert sizes - {"2", "4", "8", "encoder_length"} == {
+        *("batch", "length", "source", "past", "total_length")
+    }
 
 
 def test_a_static_cache_is_refused_with_a_way_out():

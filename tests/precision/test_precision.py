@@ -115,7 +115,7 @@ def test_only_the_sensitive_layer_stays_wide(tmp_path):
     model, path = Chain().eval(), tmp_path / "m.onnx"
     with torch.no_grad():
         # Huge weights for an input that is always zero leave no levels for the others.
-        model.first.weight[0], model.first.bias[0], model.up.weight[:, 0] = 0, 0, 1e3
+        model.first.weight[0], model.first.bias[0], model.up.weight[:, 0] = 0, 0, 1e7
     program = dispatch.export(model, (torch.randn(8, 64),), path, precision="int8")
     assert [text.split()[0] for text in headlines(program.report, "AD602")] == ["up"]
     (plot,) = [item for item in program.report.diagnostics if item.code == "AD604"]
