@@ -5,7 +5,7 @@ import copy
 import importlib
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -82,6 +82,12 @@ def tokenizer_of(model: torch.nn.Module, given: Any) -> Any:
         return None
     # From a folder without a tokenizer, transformers makes one that has only special tokens.
     return found if len(found) > len(found.all_special_ids) + 1 else None
+
+
+def least_likely_token(model: torch.nn.Module, texts: Sequence[torch.Tensor]) -> int:
+    """Return the token that is never near to being chosen in these texts."""
+    scores = torch.cat([logits(model, text[None])[0] for text in texts])
+    return int((scores - scores.amax(1, keepdim=True)).amax(0).argmin())
 
 
 def describe(model: torch.nn.Module, tokenizer: Any, vocabulary: int) -> Description:

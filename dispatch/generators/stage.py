@@ -47,6 +47,10 @@ class Builder:
         self._description = language_model.describe(model, tokenizer, vocabulary)
         context = self._description.context_length
         self._samples = texts.tokens(options.verify_inputs, tokenizer, vocabulary, context)
+        self._lacks_end = not self._description.end_tokens
+        if self._lacks_end:
+            end = language_model.least_likely_token(model, self._samples[:_WHOLE_SAMPLES])
+            self._description = self._description._replace(end_tokens=[end])
         self._checker = Checker(model, self._description, self._samples, runtime.runner())
         self._trials = list(self._checker.trials(_WHOLE_SAMPLES if options.verify_inputs else 0))
         self._needs_equal_prompts = False
@@ -175,6 +179,11 @@ class Builder:
             headline = "the prompts of a batch must be equally long, or the run stops"
             note = "this model's answer changes with padding"
             found.append(Diagnostic(rules.GENERATOR_LIMIT, headline, notes=(note,)))
+        if self._lacks_end:
+            (end,) = self._description.end_tokens
+            headline = f"the runtime needs an end token, so the unlikely token {end} serves as one"
+            help = "set eos_token_id in the model's generation_config"
+            found.append(Diagnostic(rules.GENERATOR_LIMIT, headline, help=help))
         if self._description.tokenizer is None:
             headline, help = "the folder has no tokenizer", "give one as tokenizer=, or feed tokens"
             found.append(Diagnostic(rules.GENERATOR_LIMIT, headline, help=help))

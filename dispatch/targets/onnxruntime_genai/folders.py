@@ -38,8 +38,7 @@ def describe(model: ir.Model, description: Description, folder: pathlib.Path) ->
     }
     tokens = {
         "bos_token_id": description.first_token,
-        # The runtime needs an end token. No model can choose one beyond its vocabulary.
-        "eos_token_id": list(description.end_tokens) or -1,
+        "eos_token_id": list(description.end_tokens),
         "pad_token_id": description.padding_token,
     }
     sampling = {name: description.sampling.get(name) for name in _SAMPLING}
