@@ -13,7 +13,7 @@ _TYPES = ir.DataType
 # These have a typed array, or are packed into one.
 _IN_JAVASCRIPT = {
     *(_TYPES.BOOL, _TYPES.STRING, _TYPES.FLOAT16, _TYPES.FLOAT, _TYPES.DOUBLE),
-    *(_TYPES[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (4, 8, 16, 32, 64)),
+    *(dtype for dtype in ir.DataType if dtype.is_integer() and dtype.bitwidth >= 4),
 }
 # The WebGPU build leaves out the CPU's kernels for these, to be a smaller download.
 _LEFT_OUT = (_TYPES.DOUBLE, _TYPES.INT16, _TYPES.UINT16)

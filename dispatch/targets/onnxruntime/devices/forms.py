@@ -34,7 +34,8 @@ class Form(NamedTuple):
 
 def own(node: ir.Node) -> Form:
     """Return the form that changes no dtype."""
-    return Form(*(tuple(x and x.dtype for x in values) for values in (node.inputs, node.outputs)))
+    inputs = tuple(None if value is None else value.dtype for value in node.inputs)
+    return Form(inputs, tuple(value.dtype for value in node.outputs))
 
 
 def find(node: ir.Node, device: Device, known: ranges.Ranges) -> Form | None:
@@ -86,12 +87,12 @@ def _carried(
             is_data = value is not None and formal_at(formals, position).variable in variables
             if is_data and not ranges.fits(known.of(value), _CARRIERS[carrier]):
                 return None
-            found.append(carrier if is_data else value and value.dtype)
+            found.append(None if value is None else carrier if is_data else value.dtype)
     return Form(*map(tuple, dtypes))
 
 
 def _is_run(node: ir.Node, form: Form, device: Device) -> bool:
-    inputs, outputs = (tuple(dtype and tensor_type(dtype) for dtype in side) for side in form)
+    inputs, outputs = (tuple(tensor_type(x) if x else None for x in side) for side in form)
     if not _is_spelled_out(node, form):
         return device.has_kernel(TypedNode("", node.op_type, device.opset, inputs, outputs))
     op_type = _SPELLINGS[node.op_type][1]

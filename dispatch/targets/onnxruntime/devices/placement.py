@@ -48,9 +48,9 @@ class Device:
 
     def runs(self, node: ir.Node) -> bool:
         """Say whether there is a kernel for the node's operator and types."""
-        types = (tuple(map(type_name, values)) for values in (node.inputs, node.outputs))
+        inputs, outputs = (tuple(map(type_name, values)) for values in (node.inputs, node.outputs))
         opset = (node.version or 1) if node.domain else self.opset
-        return self.has_kernel(TypedNode(node.domain, node.op_type, opset, *types))
+        return self.has_kernel(TypedNode(node.domain, node.op_type, opset, inputs, outputs))
 
 
 def is_host_input(node: ir.Node, position: int) -> bool:
