@@ -49,6 +49,7 @@ nav:
       - models.md
       - targets.md
       - runtimes.md
+      - gpus.md
       - extending.md
       - dispatcher.md
   - Reference:

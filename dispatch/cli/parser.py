@@ -92,7 +92,8 @@ def _command(
     added.add_argument(
         "--target",
         default="onnxruntime",
-        help="onnx, spec, onnxruntime, onnxruntime:PROVIDER, openvino or a target file "
+        help="onnx, spec, onnxruntime, onnxruntime:PROVIDER, webgpu, wasm, openvino or a "
+        "target file "
         "(default: %(default)s)",
     )
     added.add_argument("-q", "--quiet", action="store_true", help="show no notes and no progress")
