@@ -92,7 +92,8 @@ def least_likely_token(model: torch.nn.Module, texts: Sequence[torch.Tensor]) ->
 
 def describe(model: torch.nn.Module, tokenizer: Any, vocabulary: int) -> Description:
     """Gather the settings from the model's two configurations and its tokenizer."""
-    config, generation = getattr(model, "config", None), getattr(model, "generation_config", None)
+    config: Any = getattr(model, "config", None)
+    generation = getattr(model, "generation_config", None)
     config = config.get_text_config() if hasattr(config, "get_text_config") else config
 
     def tokens(name: str) -> list[int]:

@@ -99,7 +99,8 @@ class Builder:
         try:
             model, found = self._build(self._plan(step.without_cache(self._model)), is_fused=False)
         except DispatchError as error:
-            model, found = None, list(error.diagnostics)
+            yield None, list(error.diagnostics)
+            return
         headline = "the model has no cache, so each token runs it on the whole text again"
         warning = Diagnostic(rules.PLAIN_CACHE, headline, notes=(reason,), level="warning")
         yield model, [*found, warning]

@@ -1,6 +1,6 @@
 """Adds many nodes to a finished model's main graph, and puts them in order afterwards."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,7 @@ class Writer:
         """Return a new weight."""
         return self.editor.initializer(ir.Tensor(np.ascontiguousarray(array)), is_weight=True)
 
-    def replace(self, old: ir.Value, new: ir.Value, uses: Sequence[Any] | None = None) -> None:
+    def replace(self, old: ir.Value, new: ir.Value, uses: Collection[Any] | None = None) -> None:
         """Let a value stand for another: as an output, and in these uses or else in all."""
         new.type, new.shape = old.type, old.shape
         for node, position in old.uses() if uses is None else uses:

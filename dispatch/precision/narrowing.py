@@ -86,8 +86,13 @@ class Narrower:
         factors = None if balance is None else writer.weight(1 / balance)
         for node in layer.lookups:
             indices = operand(node, 1)
-            parts = [writer.node("Gather", x, indices) for x in (weight.packed, weight.scales)]
-            yield node.outputs[0], _unpacked(weight, *parts, rank=len(sizes_of(indices) or ()))
+            rows, scales = (
+                writer.node("Gather", x, indices) for x in (weight.packed, weight.scales)
+            )
+            yield (
+                node.outputs[0],
+                _unpacked(weight, rows, scales, rank=len(sizes_of(indices) or ())),
+            )
         for node in layer.products:
             x, bias = operand(node, 0), optional(node, 2)
             x = x if factors is None else writer.node("Mul", x, factors)

@@ -45,7 +45,7 @@ class StoredWeight:
         levels, _, bits = self.matrix
         unsigned = levels.view(np.uint8) + np.uint8(2 ** (bits - 1))
         if bits == 4:
-            unsigned = unsigned[..., ::2] | unsigned[..., 1::2] << 4
+            unsigned = unsigned[..., ::2] | unsigned[..., 1::2] << np.uint8(4)
         return self.writer.weight(unsigned)
 
     @functools.cached_property

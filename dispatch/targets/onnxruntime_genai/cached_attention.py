@@ -85,16 +85,16 @@ def _appended(past: ir.Value, present: ir.Value) -> ir.Value:
 
 
 def _path(start: ir.Value, through: tuple[str, ...], end: str) -> list[ir.Node]:
-    """Return the nodes from a value to the first of one kind that it reaches."""
-    nodes: list[ir.Node] = []
-    while not nodes or nodes[-1].op_type != end:
-        value = nodes[-1].outputs[0] if nodes else start
-        # Some models take the largest score away before the Softmax.
-        readers = [node for node in value.consumers() if node.op_type not in ("Shape", "ReduceMax")]
-        if len(readers) != 1 or not made_by(readers[0].outputs[0], *through, end):
-            raise MisfitError("its cache is read by more than one product and Softmax")
-        nodes += readers
-    return nodes
+    """Return the shortest way from a value to a node of one kind."""
+    ways, seen = [(start, list[ir.Node]())], set[ir.Node]()
+    for value, way in ways:
+        for node in value.consumers():
+            if made_by(node.outputs[0], end):
+                return [*way, node]
+            if node not in seen and made_by(node.outputs[0], *through):
+                seen.add(node)
+                ways.append((node.outputs[0], [*way, node]))
+    raise MisfitError("its cache does not lead to two products and a Softmax")
 
 
 def _window(scores: ir.Value, weights: ir.Value, heads: int, probe: Probe) -> int | None:

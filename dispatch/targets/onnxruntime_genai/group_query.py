@@ -34,8 +34,8 @@ def fuse(model: ir.Model, context_length: int) -> None:
     layers = []
     for start in range(0, len(caches), 2):
         layer = cached_attention.read(caches[start : start + 2], varying, short, long)
-        rotations = [rotary.read(x, varying, short, whole) for x in (layer.query, layer.key)]
-        layers.append((layer, [item for item in rotations if item is not None]))
+        found = [rotary.read(x, varying, short, whole) for x in (layer.query, layer.key)]
+        layers.append((layer, [item for item in found if item is not None]))
     counts = [writer.cast(count, ir.DataType.INT32) for count in _counts(writer)]
     _compute_shapes_of_caches(writer)
     for number, (layer, rotations) in enumerate(layers):
@@ -81,7 +81,8 @@ def _write(
 ) -> None:
     writer.origin = layer.result.producer()
     batch, heads, length, width = shape_of(layer.query)
-    sources, tables = [(item, True) for item in (layer.query, layer.key, layer.value)], [None] * 2
+    sources = [(item, True) for item in (layer.query, layer.key, layer.value)]
+    tables: list[ir.Value | None] = [None, None]
     attributes: dict[str, Any] = {"num_heads": heads, "kv_num_heads": shape_of(layer.key)[1]}
     attributes |= {"scale": layer.scale, "softcap": layer.cap}
     attributes["local_window_size"] = layer.window or -1

@@ -34,9 +34,8 @@ def keep_only(model: ir.Model) -> None:
             for value in results
         )
         if serves_logits and all(map(has_positions, results)) and _treats_rows_alone(node):
-            if all(has_positions(x) or x is None or len(shape_of(x)) < 3 for x in node.inputs):
-                if all(has_positions(x) or length not in shape_of(x) for x in node.inputs):
-                    tail[node] = None
+            if all(has_positions(x) or _is_alike_for_all(x) for x in node.inputs):
+                tail[node] = None
 
     place = _last_place(writer)
     taken: dict[ir.Value, ir.Value] = {}
@@ -57,6 +56,13 @@ def keep_only(model: ir.Model) -> None:
         writer.replace(logits, last := last_of(logits), uses=())
         last.shape = ir.Shape([batch, 1, shape_of(logits)[2]])
     writer.finish()
+
+
+def _is_alike_for_all(value: ir.Value | None) -> bool:
+    """Say whether an operand has fixed sizes, as a weight has, and so no axis of positions."""
+    if value is None:
+        return True
+    return value.shape is not None and all(isinstance(size, int) for size in value.shape)
 
 
 def _treats_rows_alone(node: ir.Node) -> bool:

@@ -39,7 +39,7 @@ def _one_product(writer: Writer, parts: list[ir.Value]) -> ir.Value | None:
         weight = reading.stored(product.inputs[1])
         if weight is None or len(weight.shape) != 2 or not is_used_once(operand(product, 1)):
             return None
-        bias = np.zeros(weight.shape[1], np.float32)
+        bias = np.zeros(weight.shape.numpy()[1], np.float32)
         if total is not None:
             if (own := reading.stored(total.inputs[1])) is None or own.shape != bias.shape:
                 return None

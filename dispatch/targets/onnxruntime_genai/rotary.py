@@ -32,7 +32,10 @@ class Rotation(NamedTuple):
 
     def is_like(self, other: "Rotation") -> bool:
         """Say whether both turn the same pairs by the same angles."""
-        return all(map(np.array_equal, self[2:], other[2:]))
+        have_same_angles = np.array_equal(self.cos, other.cos) and np.array_equal(
+            self.sin, other.sin
+        )
+        return have_same_angles and self.is_interleaved == other.is_interleaved
 
 
 def read(rotated: ir.Value, varying: set[ir.Value], short: Probe, whole: Probe) -> Rotation | None:

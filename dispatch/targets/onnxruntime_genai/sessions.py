@@ -40,7 +40,7 @@ def _run(genai: Any, model: Any, inputs: Mapping[str, Array]) -> list[Array]:
         do_sample=False,
         repetition_penalty=1,
     )
-    generator, tokens, logits = genai.Generator(model, settings), [], []
+    generator, tokens, logits = genai.Generator(model, settings), list[Array](), list[Array]()
     for part in parts:
         if tokens:
             # Appending would skip the last token, which the model has not read yet.
