@@ -93,6 +93,7 @@ def test_a_forgotten_branch_on_a_size_is_wrong():
     assert judging.judge(guarded, model, expected)[0] in ("right", "refused")
 
 
+@pytest.mark.slow
 def test_both_judges_catch_planted_faults():
     for trials in (planting.in_samples(1, some_cases("samples", 30)), planting.in_programs(1)):
         assert [is_caught for _, is_caught, _ in itertools.islice(trials, 8)] == [True] * 8
