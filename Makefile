@@ -13,7 +13,7 @@ test: $(VENV)/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 4 -m 'not slow'
 
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

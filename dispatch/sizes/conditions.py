@@ -84,6 +84,14 @@ class Condition(NamedTuple):
         printer._print_Symbol = lambda symbol: str(names.get(symbol, symbol))
         return str(printer.doprint(self.expression))
 
+    @property
+    def excludes_size_one(self) -> bool:
+        """Whether it says only that some size, perhaps a computed one, is not 1 or not 0."""
+        claim = self.expression
+        if not isinstance(claim, sympy.Ne | sympy.Gt) or claim.rhs not in (0, 1):
+            return False
+        return not claim.has(internals.Mod, internals.PythonMod)
+
     def axes_among(self, axes: Sequence[Axis]) -> list[Axis]:
         """Return the axes that it is about."""
         known = by_symbol(axes)

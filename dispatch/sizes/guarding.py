@@ -66,7 +66,8 @@ def check(holds: Any, text: str, legaliser: Legaliser) -> Any:
     # A GPU has no kernels for int64, so these nodes stay on the CPU, where the sizes are.
     one, two = (legaliser.constant([number], _INT64) for number in (1, 2))
     # Reshaping one element into two fails in every runtime, whose error names the node.
-    passed = op.Reshape(one, op.Reshape(op.Where(holds, one, two), [1]))
+    shape = op.Where(holds, one, two)
+    passed = op.Reshape(one, shape if shape.rank == 1 else op.Reshape(shape, [1]))
     passed.producer().name = "requires " + re.sub(r"\s+", " ", text)
     return passed
 
@@ -159,7 +160,9 @@ class _Writer:
         if expression.is_Symbol:
             axis = self._axes[expression]
             _, twin = self._twins[axis.name]
-            return twin if axis.index is None else op.Gather(op.Shape(twin), axis.index)
+            if axis.index is None:
+                return twin
+            return op.Shape(twin, start=axis.index, end=axis.index + 1)
         if expression.is_Integer:
             return self._legaliser.constant(int(expression), _INT64)
         if expression.is_Number:

@@ -8,12 +8,12 @@ import sympy
 
 from dispatch.sizes import evaluation
 from dispatch.sizes.axes import Axis, by_symbol
-from dispatch.sizes.conditions import Condition
+from dispatch.sizes.conditions import Condition, Origin
 
 Sizes = dict[Axis, int]
 
 _SMALL = range(2, 18)
-_MOST_WITNESSES = 2
+_MOST_WITNESSES, _MOST_HALVINGS = 2, 24
 
 
 class Space:
@@ -65,8 +65,29 @@ class Space:
                         break
             if found or spare:
                 chosen = [*found, *spare][:_MOST_WITNESSES]
-                return chosen + self._larger_witness(condition, earlier, chosen)
+                chosen += self._larger_witness(condition, earlier, chosen)
+                if condition.origin is not Origin.OPERATOR:
+                    chosen += self._nearest_witness(condition, chosen)
+                return chosen
         return []
+
+    def _nearest_witness(self, condition: Condition, chosen: Sequence[Sizes]) -> list[Sizes]:
+        """Bisect towards the example, since a convolution may refuse all the smallest sizes."""
+        breaking, holding = chosen[0], self.example
+        for _ in range(_MOST_HALVINGS):
+            roots = {
+                axis.declared.root: (breaking[axis] + holding[axis]) // 2 - axis.declared.offset
+                for axis in self.axes
+                if axis.declared.scale == 1 and breaking[axis] != self.example[axis]
+            }
+            middle = self._with_roots(roots, condition.axes_among(self.axes))
+            if middle is None or middle in (breaking, holding, self.example):
+                break
+            if self.breaks(condition, middle):
+                breaking = middle
+            else:
+                holding = middle
+        return [] if breaking in chosen else [breaking]
 
     def _larger_witness(
         self, condition: Condition, earlier: Sequence[Condition], chosen: Sequence[Sizes]

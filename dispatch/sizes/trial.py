@@ -72,6 +72,7 @@ class Trial:
     def _is_harmed(self, condition: Condition, sizes: Sizes) -> bool:
         is_edge = any(size < 2 and size != axis.example for axis, size in sizes.items())
         is_edge |= sizes == self._space.example
+        is_edge |= condition.origin is Origin.INSTALLED_MODEL and condition.excludes_size_one
         if not self._has_examples:
             return condition.origin is not Origin.OPERATOR and not is_edge
         is_operators = condition.origin is Origin.OPERATOR

@@ -8,11 +8,12 @@ from tests.helpers import codes, difference, export_right, op_types, refusal
 pytestmark = pytest.mark.parametrize("name", models.NAMES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_dynamic", [False, True], ids=["static", "dynamic"])
 def test_float32_needs_no_repair_and_no_more_nodes_than_torch(name, is_dynamic):
     model, inputs = models.build(name), models.inputs(name)
     shapes = models.dynamic_shapes(name) if is_dynamic else None
-    program = export_right(model, *inputs, dynamic_shapes=shapes)
+    program = export_right(model, *inputs, dynamic_shapes=shapes, verify=True)
     assert codes(program) == []
     theirs = torch.onnx.export(model, inputs, dynamic_shapes=shapes, verbose=False)
     # torch's max pooling has no guard against NaN.
