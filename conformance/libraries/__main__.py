@@ -96,12 +96,16 @@ def judge(setting, listed, name):
     # The limit is on the processor's time, so that other work on the machine changes no verdict.
     signal.alarm(int(20 * setting.seconds))
     torch.manual_seed(0)
+    # Whole models repeat their calls, unlike the samples that the workers are set up for.
+    torch._dynamo.config.fake_tensor_cache_enabled = True
     try:
         case = LISTS[listed][name]()
         inputs = [case.inputs(*sizes) for sizes in case.sizes]
         model, again = case.module(), case.module()
         with torch.no_grad():
             calls = [(args, comparing.flatten(again(*map(torch.clone, args)))) for args in inputs]
+            if _difference(comparing.flatten(again(*map(torch.clone, inputs[0]))), calls[0][1]):
+                raise ValueError("eager's results differ from one call to the next")
         if not any(item.isfinite().any() and item.any() for item in calls[0][1]):
             raise ValueError("eager's results are empty, zero or not finite")
     except Exception as error:

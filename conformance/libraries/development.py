@@ -109,6 +109,7 @@ MODELS = {
             backbone_config=small_backbone(),
             num_queries=5,
             d_model=64,
+            decoder_layers=2,
         ),
         *ODD,
         call=boxes,
@@ -343,9 +344,7 @@ MODELS = {
     "torchfm/xdeep_fm": lambda: fields(
         "xdfm", "ExtremeDeepFactorizationMachineModel", 4, (8,), 0.1, (4, 4)
     ),
-    "torchfm/attentional_fm": lambda: fields(
-        "afm", "AttentionalFactorizationMachineModel", 4, 4, (0.1, 0.1)
-    ),
+    "torchfm/factorisation": lambda: fields("fm", "FactorizationMachineModel", 4),
     "geometric/light_gcn": lambda: Case(
         geometric.LightGCN(12, 4, 2),
         lambda n: (torch.randint(12, (2, n)),),

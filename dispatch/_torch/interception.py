@@ -12,7 +12,7 @@ from torch.fx.experimental import proxy_tensor
 from dispatch._torch import internals, patching
 
 # What runs a module's hooks and its `forward`.
-CALL_MODULE = torch.nn.Module._call_impl
+CALL_MODULE: Any = torch.nn.Module._call_impl
 
 
 def calling_modules(call: Callable[..., Any]) -> Any:

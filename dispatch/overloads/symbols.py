@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import torch
+
 from dispatch._torch.internals import OpOverload
 from dispatch.overloads import elementary
 from dispatch.overloads.registering import register
@@ -81,3 +83,13 @@ def function_of_number(a: Real, *, aten_operator: Any) -> Value:
 def skip_error_check(token: Any, effect: OpOverload, *args: Any, **kwargs: Any) -> list[Value]:
     """Like the assertions that torch removes, this only raises, which a model cannot."""
     return [token, None]
+
+
+@register(["torch::sym_max", "torch::sym_min"], when=lambda a, b: _is_float(a) or _is_float(b))
+def extreme_of_floats(a: Real, b: Real, *, aten_operator: Any) -> Value:
+    """The built-in functions take only integers."""
+    return (op.Max if aten_operator is torch.sym_max else op.Min)(to_float(a), to_float(b))
+
+
+def _is_float(number: Any) -> bool:
+    return isinstance(number, float | torch.SymFloat)

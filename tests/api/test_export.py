@@ -287,7 +287,7 @@ def test_a_recurrent_layer_with_a_dynamic_length(layer):
 
 @pytest.mark.parametrize("size", [torch.export.Dim("n"), torch.export.Dim.AUTO])
 def test_a_specialised_size_is_declared_static(size):
-    model = lambda x: torch.linspace(0, 1, x.shape[0]) + x  # noqa: E731
+    model = lambda x: torch.hann_window(x.shape[0]) + x  # noqa: E731
     program = export_right(model, torch.ones(6), dynamic_shapes=({0: size},))
     assert program.model.graph.inputs[0].shape == ir.Shape([6])
     assert ("AD406" in codes(program)) == (size is not torch.export.Dim.AUTO)

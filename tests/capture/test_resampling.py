@@ -27,10 +27,16 @@ def inverted(center, x):
     )
 
 
+def pooled(pool, x):
+    ramp = torch.linspace(-1, x.shape[2], x.shape[3])
+    return pool(x + ramp, x.shape[2:]), pool(x, kernel_size=(x.shape[2] // 2, 2), stride=(1, 2))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "option"),
     [
+        *((pooled, pool) for pool in (F.avg_pool2d, F.max_pool2d)),
         *((rescaled, mode) for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")),
         *((function, flag) for function in (warped, inverted) for flag in (False, True)),
     ],

@@ -10,6 +10,7 @@ from torch.nn import functional
 from dispatch.overloads.vocabulary import is_static
 
 _CUBIC, _SMALL_IMAGE = -0.75, 128
+_IDLE_OPTIONS = {"stride", "dilation", "count_include_pad"}
 _LINEAR = ("linear", "bilinear", "trilinear")
 
 
@@ -127,9 +128,50 @@ def _overlapped(frames: Tensor, hop: int) -> Tensor:
     return sum(shifted[1:], shifted[0]).flatten(1)
 
 
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Any) -> Any:
+    numbers = [item for item in (start, end, steps) if not torch.is_tensor(item)]
+    if not any(isinstance(item, torch.SymInt | torch.SymFloat) for item in numbers):
+        return torch.linspace(start, end, steps, dtype=dtype, **options)
+    first, last, gaps = (
+        item.double() if torch.is_tensor(item) else torch.scalar_tensor(item, dtype=torch.float64)
+        for item in (start, end, steps - 1)
+    )
+    values = first + torch.arange(steps, dtype=torch.float64) * (last - first) / gaps.clamp(min=1)
+    return values.to(dtype=dtype or torch.get_default_dtype(), device=options.get("device"))
+
+
+def _pooling(pool: Any, rank: int, reduce: Any) -> Any:
+    """A window is often the whole image. The operators take its size only as a constant."""
+
+    def substitute(input: Tensor, kernel_size: Any, *args: Any, **kwargs: Any) -> Any:
+        def listed(value: Any) -> list[Any]:
+            return [*value] if isinstance(value, list | tuple) else [value] * rank
+
+        kernel, stride = listed(kernel_size), args[0] if args else kwargs.get("stride")
+        others = [*args[1:2], *args[3:], *(kwargs[key] for key in kwargs.keys() - _IDLE_OPTIONS)]
+        is_plain = not any(any(listed(item)) for item in others) and args[2:3] in [(), (False,)]
+        if is_static(*kernel) or not is_plain or kwargs.get("dilation", 1) != 1:
+            return pool(input, kernel_size, *args, **kwargs)
+        pairs = zip(kernel, listed(stride or kernel), input.shape[-rank:], strict=True)
+        for axis, (window, step, size) in enumerate(pairs, input.ndim - rank):
+            starts = torch.arange((size - window) // step + 1) * step
+            places = (starts[:, None] + torch.arange(window)).flatten()
+            windows = input.index_select(axis, places).unflatten(axis, (starts.shape[0], window))
+            input = reduce(windows, axis + 1)
+        return input
+
+    return substitute
+
+
 SUBSTITUTES: dict[Any, Any] = {
     functional.interpolate: _interpolate,
     functional.affine_grid: _affine_grid,
+    torch.linspace: _linspace,
+    **{
+        (pool := getattr(functional, f"{kind}_pool{rank}d")): _pooling(pool, rank, reduce)
+        for kind, reduce, ranks in [("avg", torch.mean, (1, 2, 3)), ("max", torch.amax, (2, 3))]
+        for rank in ranks
+    },
     torch.istft: _istft,
     Tensor.istft: _istft,
 }

@@ -281,7 +281,7 @@ def arithmetic_on_sizes(x):
     side = 2 ** math.ceil(math.log2(max(h, w)))
     size = int(np.ceil(h / 2)), max(1, round(float(w) * 0.7))
     y = F.interpolate(F.pad(x, (0, side - w, 0, side - h)), size)
-    return y / math.sqrt(h * w) * torch.Tensor([h, w]).sum() * (type(h) is int)
+    return y / max(math.sqrt(h * w), 6.5) * torch.Tensor([h, w]).sum() * (type(h) is int)
 
 
 @case([(T([0.0, 1, 2]),), (T([0.0, 0, 2]),), (T([0.0, 0, 0]),)])
@@ -307,6 +307,7 @@ def writes_in_a_loop(x):
     out = torch.zeros_like(x)
     for t in reversed(range(1, x.size(0))):
         out[t - 1] = out[t] * 0.5 + x[t]
+        out[None, t, ..., [1]] += x[t, x[t].argmax()]
     return out
 
 

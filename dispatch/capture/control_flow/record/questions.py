@@ -15,7 +15,7 @@ import torch
 from dispatch._torch import internals
 from dispatch._torch.shape_facts import Facts, as_made, kind_of
 from dispatch.capture.control_flow.errors import Refusal
-from dispatch.capture.control_flow.record.steps import Step, Tape, mapped
+from dispatch.capture.control_flow.record.steps import MARK, Step, Tape, mapped
 from dispatch.capture.control_flow.record.symbols import SYMBOLIC, OutOfReach, Symbols
 
 ASSERT = torch.ops.aten._assert_scalar.default
@@ -53,6 +53,7 @@ class Questions:
         self.examples: dict[Any, Any] = {}
         self.ranges: dict[Any, Any] = {}
         self.is_decomposing = False
+        self._names: dict[Any, list[tuple[Any, Step]]] = {}
         self._answers: dict[Any, list[tuple[Step, bool]]] = {}
         self._start = facts.save()
         self._everywhere: dict[Any, None] = {}
@@ -67,6 +68,19 @@ class Questions:
             self.ranges[symbol] = self._facts.range_of(symbol)
             self.values.pop(symbol, None)
             self.examples.pop(symbol, None)
+        return number
+
+    def named(self, size: Any) -> Any:
+        """Return a symbol that stands for the size of a tensor that is about to be recorded."""
+        expression = internals.expression_of(size)
+        known = self._names.setdefault(expression, [])
+        if name := [item for item, place in known if self._tape.holds(place)]:
+            return name[0]
+        lowest, _ = self._facts.bounds(expression)
+        number = self.fresh(int, max(lowest or 0, 0))
+        if (example := self.in_example(expression)) is not None:
+            self.examples[as_made(number)] = example
+        known.append((number, self._tape.add(MARK, (), None)))
         return number
 
     def in_example(self, expression: Any) -> Any:

@@ -17,7 +17,7 @@ from dispatch.capture.control_flow.errors import Refusal
 from dispatch.capture.control_flow.record.aliases import Aliases, Slot
 from dispatch.capture.control_flow.record.questions import ASSERT, Questions
 from dispatch.capture.control_flow.record.steps import CONSTANT, Step, Tape, mapped
-from dispatch.capture.control_flow.record.symbols import SYMBOLIC, Symbols
+from dispatch.capture.control_flow.record.symbols import SYMBOLIC, Symbols, is_long
 from dispatch.matching import operators, traits
 
 aten = torch.ops.aten
@@ -135,6 +135,8 @@ class Recorder:
         if target is aten.select.int and internals.depends_on_data(result.storage_offset()):
             # Only `as_strided` reads the offset, and a symbolic one slows every later operator.
             result = self._tracing.fake(result.shape, result.dtype, result.device, result.stride())
+        if not traits.of(called).may_alias:
+            result = mapped(self._with_short_sizes, result, torch.Tensor)
         # Strides differ between paths, so the record must not depend on them.
         recorded = aten.reshape.default if target in _VIEWS else target
         step = self._tape.add(recorded, inputs, result, options)
@@ -145,6 +147,12 @@ class Recorder:
             part = self._tape.add(operator.getitem, (step, index), item)
             self._note(part, slots, (target, args[1:], kwargs, index))
         return result
+
+    def _with_short_sizes(self, tensor: torch.Tensor) -> Any:
+        if tensor.requires_grad or not any(map(is_long, tensor.shape)):
+            return tensor
+        sizes = [self._questions.named(s) if is_long(s) else s for s in tensor.shape]
+        return self._tracing.fake(sizes, tensor.dtype, tensor.device)
 
     def _note(self, step: Step, arguments: list[Slot], call: Any) -> None:
         self._symbols.note_result(step)

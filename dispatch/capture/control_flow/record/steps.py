@@ -17,6 +17,8 @@ from dispatch.matching import locations
 INPUT, CONSTANT, PARAMETER, FORK = "input", "constant", "parameter", "fork"
 # A fork whose other answer raises. Its args are the condition, the answer and the exception.
 HOLDS = "holds"
+# Only shows whether a path has come this way.
+MARK = "mark"
 _LAYERS = os.path.dirname(torch.nn.__file__) + os.sep + "modules"
 _FRAMES = 4
 

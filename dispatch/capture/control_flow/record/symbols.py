@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import operator
 import pkgutil
 from typing import Any
@@ -15,6 +16,7 @@ from dispatch.capture.control_flow.errors import Refusal
 from dispatch.capture.control_flow.record.steps import Step, Tape, mapped
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_MOST_PARTS = 18
 _FUNCTIONS: dict[Any, Any] = {
     sympy.Add: operator.add,
     sympy.Mul: operator.mul,
@@ -118,6 +120,12 @@ class Symbols:
         step = self._tape.add(function, args, number)
         self.note_result(step)
         return step
+
+
+def is_long(size: Any) -> bool:
+    """Say whether a size's expression should get a name. sympy's time grows fast with its length."""
+    parts = sympy.preorder_traversal(as_made(size)) if isinstance(size, torch.SymInt) else ()
+    return any(True for _ in itertools.islice(parts, _MOST_PARTS, None))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -83,10 +83,27 @@ class TensorItems:
     callee: Callable[[Any], Any]
 
     def __getitem__(self, key: Any) -> Any:
-        return self.tensor[self._index(key)]
+        tensor, rest = self._selected(key)
+        return tensor[rest]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.tensor[self._index(key)] = value
+        tensor, rest = self._selected(key)
+        tensor[rest] = value
+
+    def _selected(self, key: Any) -> tuple[torch.Tensor, Any]:
+        """Apply the symbolic integers first, as eager does with all. It takes none among others."""
+        parts = [*map(self._index, key if type(key) is tuple else [key])]
+        parts = [part.item() if _is_integer_tensor(part) else part for part in parts]
+        if not any(isinstance(part, torch.SymInt) for part in parts):
+            return self.tensor, self._index(key)
+        tensor, rest, axis = self.tensor, [], 0
+        for part in parts:
+            if isinstance(part, torch.SymInt):
+                tensor = tensor.select(axis, part)
+            else:
+                rest.append(part)
+                axis += self.tensor.ndim - sum(map(_axes, parts)) if part is ... else _axes(part)
+        return tensor, tuple(rest) or ...
 
     def _index(self, key: Any) -> Any:
         if type(key) is tuple:
@@ -94,6 +111,17 @@ class TensorItems:
         if type(key) is list and any(isinstance(i, (Many, *SYMBOLIC)) for i in key):
             return self.callee(torch.tensor)(key)
         return key
+
+
+def _is_integer_tensor(part: Any) -> bool:
+    return torch.is_tensor(part) and not part.ndim and part.dtype in (torch.int64, torch.int32)
+
+
+def _axes(part: Any) -> int:
+    """Return how many axes a part of an index goes over."""
+    if part is None or part is ... or isinstance(part, bool):
+        return 0
+    return int(part.ndim) if torch.is_tensor(part) and part.dtype is torch.bool else 1
 
 
 @dataclasses.dataclass

@@ -12,6 +12,8 @@ from dispatch._torch import internals, shape_facts
 from dispatch.capture.control_flow.record.symbols import SYMBOLIC
 from dispatch.capture.substitutes.size_types import is_instance
 
+_SQRT: Any = internals.sym_sqrt
+_LOG2: Any = internals.sym_log2
 _UNKNOWN = (torch.Tensor, *SYMBOLIC)
 _ON_FLOATS = "log log10 log1p exp sin cos tan tanh atan isnan isinf isfinite".split()
 
@@ -79,14 +81,14 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     math.floor: on_numbers(math.floor),
     math.ceil: on_numbers(math.ceil),
     math.trunc: on_numbers(_int),
-    math.sqrt: on_numbers(lambda value: internals.sym_sqrt(torch.sym_float(value))),
-    math.log2: on_numbers(lambda value: internals.sym_log2(torch.sym_float(value))),
+    math.sqrt: on_numbers(lambda value: _SQRT(torch.sym_float(value))),
+    math.log2: on_numbers(lambda value: _LOG2(torch.sym_float(value))),
     math.fabs: on_numbers(lambda value: abs(torch.sym_float(value))),
     **{getattr(math, name): on_numbers(_in_float64(name)) for name in _ON_FLOATS},
     **{getattr(np, name): _only_symbolic(_in_float64(name)) for name in ("log", "log2", "exp")},
     np.ceil: _only_symbolic(lambda value: torch.sym_float(math.ceil(value))),
     np.floor: _only_symbolic(lambda value: torch.sym_float(math.floor(value))),
     np.round: _only_symbolic(lambda value: torch.sym_float(round(value))),
-    np.sqrt: _only_symbolic(lambda value: internals.sym_sqrt(torch.sym_float(value))),
+    np.sqrt: _only_symbolic(lambda value: _SQRT(torch.sym_float(value))),
     np.prod: _product,
 }
