@@ -153,11 +153,11 @@ def small_backbone():
     )
 
 
-def pyramid():
+def pyramid(width=16):
     """A backbone for torchvision's detectors."""
     body = vision.ResNet(vision.resnet.BasicBlock, [1] * 4)
     layers = {"layer2": "0", "layer3": "1"}
-    return detection.backbone_utils.BackboneWithFPN(body, layers, [128, 256], 16)
+    return detection.backbone_utils.BackboneWithFPN(body, layers, [128, 256], width)
 
 
 def detector(model):

@@ -123,7 +123,7 @@ class Symbols:
 
 
 def is_long(size: Any) -> bool:
-    """Say whether a size's expression should get a name. sympy's time grows fast with its length."""
+    """Say whether a size should get a name. sympy's time grows fast with an expression's length."""
     parts = sympy.preorder_traversal(as_made(size)) if isinstance(size, torch.SymInt) else ()
     return any(True for _ in itertools.islice(parts, _MOST_PARTS, None))
 
