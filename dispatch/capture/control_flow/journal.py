@@ -13,7 +13,8 @@ UNBOUND: Any = type("Unbound", (), {"__repr__": lambda _: "not defined"})()
 UNREAD: Any = type("Unread", (), {})()
 _HOLDERS = (CellType, list, dict, set, collections.deque, np.ndarray)
 _PLAIN = {int, float, bool, str, tuple, type(None), FunctionType, torch.SymInt, torch.Size}
-_MODULE_PARTS = ("_buffers", "_parameters", "_modules", "_non_persistent_buffers_set")
+# A module's weights, buffers, children and hooks.
+_MODULE_PARTS = tuple(vars(torch.nn.Module()))
 
 
 class Mark(NamedTuple):

@@ -141,6 +141,10 @@ class Calls:
             args, kwargs = (*map(spelled, args),), {key: spelled(kwargs[key]) for key in kwargs}
         elif name in _KEYED and args:
             args = containers.key_in(owner, args[0]), *args[1:]
+        if isinstance(function, BuiltinMethodType):
+            # torch's operators take no symbolic flag.
+            known = self._runtime.identity
+            args, kwargs = (*map(known, args),), {key: known(kwargs[key]) for key in kwargs}
         given = [*args, *kwargs.values()]
         changed: list[Any]
         if is_container:

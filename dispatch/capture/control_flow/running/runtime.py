@@ -84,7 +84,7 @@ class Runtime:
         """Return a value whose truth Python gets right."""
         if has_many(value) and sequences.length(value) == 0:
             return self._replaced(value, [])
-        return value
+        return self.identity(value)
 
     def spelled_out(self, value: Any, count: int | None = None) -> Any:
         """Return a value that Python can iterate over."""
