@@ -11,6 +11,7 @@ from dispatch._torch import internals
 
 # What every module has for torch's own use.
 _MACHINERY = frozenset(vars(torch.nn.Module()))
+_HOOKS = [name for name in sorted(_MACHINERY) if name.startswith("_forward")]
 # State is seldom kept deeper than this, nor in anything as large as a vocabulary.
 _DEEPEST, _LARGEST = 3, 4096
 _CHANGING = (dict, list, collections.deque, collections.OrderedDict, collections.defaultdict)
@@ -29,11 +30,17 @@ class Attributes:
 
     def __init__(self) -> None:
         self._held: dict[int, _Held] = {}
+        self._hooks: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
 
     def remember(self, model: torch.nn.Module) -> None:
         """Take note of the contents as they are now."""
-        self._held = {}
+        self._held, self._hooks = {}, []
         for path, module in model.named_modules():
+            self._hooks += [
+                (vars(module)[name], {**vars(module)[name]})
+                for name in _HOOKS
+                if name in vars(module)
+            ]
             self._visit(path, internals.tensor_tables(module)[1], 0)
             # torch's own layers keep no state elsewhere, and some renew their lists of weights.
             if not type(module).__module__.startswith("torch."):
@@ -66,6 +73,10 @@ class Attributes:
 
     def restore(self) -> None:
         """Put back whatever has changed."""
+        # A model that adds hooks on its first call would add them again once its flag is reset.
+        for hooks, before in self._hooks:
+            for key in hooks.keys() - before.keys():
+                del hooks[key]
         for held in self._held.values():
             if isinstance(held.container, dict):
                 for key in _changed_keys(held):

@@ -160,3 +160,20 @@ def test_a_path_for_export_that_differs_from_eager_is_not_taken():
         return x * 0 if torch.onnx.is_in_onnx_export() else x.sin()
 
     helpers.export_right(with_a_stand_in, X)
+
+
+@pytest.mark.parametrize("threshold", [None, 0.0])
+def test_hooks_that_a_model_adds_on_its_first_call_are_not_doubled(threshold):
+    class Lazy(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.is_hooked = nn.Identity(), False
+
+        def forward(self, x):
+            if not self.is_hooked:
+                self.is_hooked = bool(self.layer.register_forward_hook(lambda _, x, y: y * 2))
+            return self.layer(x if threshold is None or x.sum() > threshold else -x)
+
+    model = Lazy().eval()
+    program = dispatch.export(model, (X,))
+    assert torch.equal(helpers.load(program)(X)[0], X * 2) and torch.equal(model(X), X * 2)
