@@ -118,7 +118,7 @@ def bytes_per_token(folder, length):
     for node in model.graph.node:
         if node.op_type == "MatMulNBits":
             count += np.prod(shapes[node.input[1]]) + 4 * np.prod(shapes[node.input[2]])
-        elif node.op_type == "MatMul" and node.input[1] in shapes:
+        elif node.op_type in ("MatMul", "Conv") and node.input[1] in shapes:
             count += 4 * np.prod(shapes[node.input[1]])
     cache = json.loads((folder / "genai_config.json").read_bytes())["model"]["decoder"]
     heads = 2 * cache["num_hidden_layers"] * cache["num_key_value_heads"]

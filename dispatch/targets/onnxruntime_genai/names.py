@@ -11,6 +11,7 @@ from dispatch.targets.onnxruntime_genai import (
     folders,
     group_query,
     interface,
+    last_layer,
     last_position,
     merged_products,
     sessions,
@@ -43,6 +44,7 @@ class _Generators(Generators):
     def finish(self, model: ir.Model) -> None:
         interface.adapt(model)
         last_position.keep_only(model)
+        last_layer.as_convolution(model)
 
     def describe(self, model: ir.Model, description: Description, folder: pathlib.Path) -> None:
         folders.describe(model, description, folder)
