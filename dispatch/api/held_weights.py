@@ -57,7 +57,11 @@ class HeldWeights:
                     )
                 chosen.setdefault(alias, tensor)
         self.require_unchanged(but=chosen)
-        return chosen, [name for name in state_dict if name not in self._tensors]
+        unknown = [name for name in state_dict if name not in self._tensors]
+        kept = [name for name in own if name not in chosen and self._checksums.get(name)]
+        if unknown and kept:
+            raise ValueError(f"the model has no weight {unknown[0]}, and {kept[0]} is not given")
+        return chosen, unknown
 
 
 def _checksum(tensor: torch.Tensor) -> tuple[Any, ...] | None:

@@ -1,25 +1,42 @@
 """Follows what `forward` assigns to its modules. torch undoes that, and may say nothing."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from dispatch._torch import internals
+from dispatch._torch import decomposition, internals
 from dispatch._torch.internals import pytree, statically_known_true, sym_eq
 from dispatch.capture import dataflow
-from dispatch.capture.attributes import Attributes
+from dispatch.capture.attributes import Attributes, random_state, set_random_state
 
-# The key in a program's `meta` for the attributes whose change it does not hold. Each name has
-# whether the new value is a tensor that is computed from the values of the model's inputs.
+# The key in a program's `meta` for its `Assigned`.
 KEY = "dispatch.assigned"
 
 
+@dataclasses.dataclass
+class Assigned:
+    """What `forward` changed, and the program does not.
+
+    Attributes:
+        names: The attributes.
+        from_values: Those whose new value is computed from the values of the model's inputs.
+        numbers: The old value of each that held a plain number.
+        draws: Whether it drew random numbers from Python or NumPy.
+    """
+
+    names: set[str] = dataclasses.field(default_factory=set)
+    from_values: set[str] = dataclasses.field(default_factory=set)
+    numbers: dict[str, Any] = dataclasses.field(default_factory=dict)
+    draws: bool = False
+
+
 @contextlib.contextmanager
-def followed(module: torch.nn.Module) -> Iterator[dict[str, bool]]:
+def followed(module: torch.nn.Module) -> Iterator[Assigned]:
     """Turn each assignment to a buffer into a write, and collect the names of all others."""
-    lost: dict[str, bool] = {}
+    lost = Assigned()
     before: dict[str, torch.Tensor] = {}
 
     attributes = Attributes()
@@ -35,12 +52,23 @@ def followed(module: torch.nn.Module) -> Iterator[dict[str, bool]]:
         written = [
             name for name in replaced if name in buffers and _fits(after[name], before[name])
         ]
-        lost.update(dict.fromkeys({*replaced} - {*written}, True))
-        if not torch.compiler.is_dynamo_compiling():
+        lost.names |= {*replaced} - {*written}
+        if torch.compiler.is_dynamo_compiling():
+            lost.from_values |= lost.names
+        else:
             own = set(map(internals.node_of, [*module.parameters(), *before.values()]))
-            for name in attributes.changed() - {*written}:
-                new = after.get(name)
-                lost[name] = new is not None and _reads_an_input(internals.node_of(new), own)
+            changed = attributes.changed()
+            tables = {_owner(name) for name, (_, new) in changed.items() if torch.is_tensor(new)}
+            for name, (old, new) in changed.items():
+                if name in written:
+                    continue
+                lost.names.add(name)
+                if isinstance(old, int | float):
+                    lost.numbers[name] = old
+                # The length of a cached table looks like data once a branch has chosen it.
+                is_length = type(old) is int and _owner(name) in tables
+                if _reads_an_input(new, own) and not is_length:
+                    lost.from_values.add(name)
         if not written:
             return _restored(attributes, result)
         # A result, or another buffer's new value, may be the very tensor that is written to.
@@ -56,10 +84,20 @@ def followed(module: torch.nn.Module) -> Iterator[dict[str, bool]]:
             stack.enter_context(Attributes().restoring(module))
             stack.enter_context(module.register_forward_pre_hook(remember))
             stack.enter_context(module.register_forward_hook(settle))
+        seeds = random_state()
+        stack.callback(set_random_state, seeds)
         yield lost
+        lost.draws = random_state() != seeds
 
 
-def _reads_an_input(node: Any, own: set[Any]) -> bool:
+def _owner(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _reads_an_input(value: Any, own: set[Any]) -> bool:
+    if not torch.is_tensor(value):
+        return isinstance(value, decomposition.SYMBOLS) and internals.depends_on_data(value)
+    node = internals.node_of(value)
     sources = dataflow.sources([node] if node else [], dataflow.values_read)
     return any(item.op == "placeholder" and item not in own for item in sources)
 

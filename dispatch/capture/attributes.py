@@ -2,9 +2,11 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator
+import random
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from dispatch._torch import internals
@@ -23,6 +25,14 @@ class _Held(NamedTuple):
     name: str
     container: Any
     items: dict[Any, Any]
+
+
+class _Unreadable:
+    def __bool__(self) -> bool:
+        raise TypeError("the attribute is read")
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self)
 
 
 class Attributes:
@@ -46,13 +56,20 @@ class Attributes:
             if not type(module).__module__.startswith("torch."):
                 self._visit(path, vars(module), _DEEPEST)
 
-    def changed(self) -> set[str]:
-        """Name the attributes that hold something else than they did."""
+    def changed(self) -> dict[str, tuple[Any, Any]]:
+        """Return the old and the new value of each attribute that holds something else."""
         return {
-            f"{held.name}.{key}".removeprefix(".") if type(key) is str else held.name
+            _name_of(held, key): (held.items.get(key), _items(held.container).get(key))
             for held in self._held.values()
             for key in _changed_keys(held)
         }
+
+    def make_unreadable(self, names: Collection[str]) -> None:
+        """Put something in these attributes' place that raises wherever it is used as a number."""
+        for held in self._held.values():
+            for key in held.items if names and isinstance(held.container, dict) else ():
+                if _name_of(held, key) in names:
+                    held.container[key] = _Unreadable()
 
     def set_counters(self, count: int) -> None:
         """Set each integer that has grown, as if the model had been called that often."""
@@ -119,6 +136,22 @@ class Attributes:
         for key, item in items.items() if depth else ():
             inner = f"{name}.{key}".removeprefix(".") if type(key) is str else name
             self._visit(inner, item, depth - 1)
+
+
+def random_state() -> tuple[Any, ...]:
+    """Return the state of Python's and NumPy's global random numbers."""
+    name, key, *rest = np.random.get_state()
+    return random.getstate(), (name, tuple(key), *rest)
+
+
+def set_random_state(state: tuple[Any, ...]) -> None:
+    """Go back to a state that `random_state` returned."""
+    random.setstate(state[0])
+    np.random.set_state(state[1])
+
+
+def _name_of(held: _Held, key: Any) -> str:
+    return f"{held.name}.{key}".removeprefix(".") if type(key) is str else held.name
 
 
 def _can_be_written(item: Any) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from torch.export.graph_signature import InputKind
 
 from dispatch._torch.internals import pytree
 from dispatch.capture import comparison
-from dispatch.capture.attributes import Attributes
+from dispatch.capture.attributes import Attributes, random_state, set_random_state
 from dispatch.capture.source import Source
 from dispatch.processes import child, time_limits
 
@@ -34,7 +34,11 @@ def undisturbed() -> Iterator[None]:
         warnings.catch_warnings(action="ignore"),
     ):
         torch.default_generator.manual_seed(0)
-        yield
+        seeds = random_state()
+        try:
+            yield
+        finally:
+            set_random_state(seeds)
 
 
 def copied_leaves(source: Source, program: ExportedProgram) -> list[Any]:
@@ -48,12 +52,14 @@ def run(
     program: ExportedProgram,
     after: Sequence[Source] = (),
     count: int | None = None,
+    unreadable: Collection[str] = (),
 ) -> Run:
     """Call the model on copies of its arguments and buffers.
 
     Args:
         after: Calls to make first. What they leave in attributes, other than buffers, stays.
         count: The value to give then to each counter that those calls advanced.
+        unreadable: Attributes that raise if the last call reads them before it sets them.
     """
     module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
     attributes = Attributes()
@@ -61,6 +67,7 @@ def run(
         for earlier in after:
             with torch.random.fork_rng(devices=[]):
                 _call(module, earlier, program)
+        attributes.make_unreadable(unreadable)
         if count is not None:
             attributes.set_counters(count)
         return _call(module, source, program)

@@ -28,6 +28,10 @@ class Source:
     ) -> "Source":
         """Take arguments as loosely as `torch.onnx.export` does."""
         args = tuple(args) if isinstance(args, tuple | list) else (args,)
+        if isinstance(model, torch.nn.Module):
+            if any(map(torch.nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
+                # Capture would initialise them for good, with tensors that have no values.
+                raise ValueError("the model has lazy layers that have no weights yet: call it once")
         if not isinstance(model, ExportedProgram):
             module = adapters.with_plain_forward(tracing.as_module(model))
             given = adapters.with_dicts_for_dataclasses(

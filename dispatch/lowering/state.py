@@ -11,25 +11,18 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from dispatch._torch import internals
-from dispatch.capture import assignments, comparison, dataflow, eager, failures, functional_form
+from dispatch.capture import dataflow, eager, functional_form
 from dispatch.capture.source import Source
 from dispatch.diagnostics import rules
 from dispatch.diagnostics.record import Diagnostic
+from dispatch.lowering import hidden_state
 from dispatch.matching import operators, traits
 from dispatch.matching.locations import LazyLocation
-from dispatch.sizes import axes
 from dispatch.sizes.recapture import Captured
 
 # The key in an output's `meta` for the input whose next value it is.
 UPDATES = "dispatch.updates"
 
-_NAMED = 4
-# A count that is past any warm-up, and a multiple of the usual periods.
-_MANY_CALLS = 2**10 * 3**2 * 5**6 * 7
-_KEEP_IT_VISIBLE = (
-    "pass it in and return it, or make it a buffer that keeps its shape; "
-    "with expose_state=False, every run starts from the saved state"
-)
 _KINDS = {
     OutputKind.BUFFER_MUTATION: "buffer",
     OutputKind.PARAMETER_MUTATION: "parameter",
@@ -51,7 +44,7 @@ def examine(
 ) -> tuple[list[Change], list[Diagnostic]]:
     """Return the writes to expose, and what the user has to know of all other state."""
     program, found = captured.functional, list(_in_training(captured.written))
-    hidden, changes = list(_reassigned(source, captured)), _changes(program)
+    hidden, changes = list(hidden_state.find(source, captured)), _changes(program)
     if expose_state is False:
         for change in changes:
             headline = f"forward changes the {change.kind} {change.name}, and the file does not"
@@ -134,52 +127,6 @@ def _is_idle(change: Change, source: Source, program: ExportedProgram) -> bool:
     with eager.undisturbed():
         seen = held[change.old] if change.old in read else written(held[change.old])
         return torch.equal(written(seen), seen)
-
-
-def _reassigned(source: Source, captured: Captured) -> Iterator[Diagnostic]:
-    """Report each attribute that bears on answers, and changes in a way that no write can hold."""
-    written, program = captured.written, captured.functional
-    signature, assigned = written.graph_signature, written.graph_module.meta.get(assignments.KEY)
-    if not assigned:
-        return
-    can_run = not eager.is_on_meta_device(source, program)
-    names = {**signature.inputs_to_lifted_tensor_constants, **signature.inputs_to_buffers}
-    read = [
-        node
-        for node in written.graph.find_nodes(op="placeholder")
-        if node.users and (name := names.get(node.name)) in assigned
-        if assigned[name] or not can_run
-    ]
-    for node in read:
-        headline = f"forward replaces the tensor {names[node.name]}, and the file cannot"
-        found = Diagnostic(rules.STATE_LOST, headline, help=_KEEP_IT_VISIBLE)
-        yield LazyLocation.of(next(iter(node.users))).attach(found)
-    # Most other changes are harmless: a table that is made once, or a result kept for a plot.
-    if not read and can_run and _remembers(source, program):
-        headline = f"forward changes {', '.join(sorted(assigned)[:_NAMED])}, and the file cannot"
-        notes = ("in eager, a later call gives another answer than the first",)
-        location = failures.location_of([], getattr(source.model, "forward", None))
-        yield Diagnostic(
-            rules.STATE_LOST, headline, location=location, notes=notes, help=_KEEP_IT_VISIBLE
-        )
-
-
-def _remembers(source: Source, program: ExportedProgram) -> bool:
-    """Say whether earlier calls change eager's answer."""
-    other = axes.resized(source, program, {}, perturb=True)
-    for last, earlier in [(other, [source]), (source, [other, source, other])]:
-        try:
-            first = eager.run(last, program)
-        except Exception:
-            continue  # It has no answer to compare with.
-        for count in (None, _MANY_CALLS - 1, _MANY_CALLS):
-            try:
-                later = eager.run(last, program, earlier, count)
-            except Exception:
-                return True
-            if comparison.difference(later.results, first.results, tolerance=0.0):
-                return True
-    return False
 
 
 def expose(model: ir.Model, changes: Sequence[Change], value_of: Callable[[Node], Any]) -> None:

@@ -131,7 +131,9 @@ class Assumptions:
             other = first.setdefault(declared.root, axis)
             theirs = (other.symbol - other.declared.offset) * scale  # type: ignore[operator]
             claims.append(sympy.Eq((symbol - offset) * other.declared.scale, theirs))
-        for claim in dict.fromkeys(claims):
+        for claim in dict.fromkeys(
+            claim.canonical if claim.is_Equality else claim for claim in claims
+        ):
             if claim.free_symbols:
                 yield Condition(claim, Origin.OWN_MODEL, Location())
 

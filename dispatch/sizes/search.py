@@ -130,9 +130,9 @@ class Space:
                 found.append(sizes)
         return found[1:]
 
-    def empty(self) -> list[Sizes]:
-        """Return the example's sizes with one root after another at 0, where that is allowed."""
-        found = (self._with_roots({name: 0}, ()) for name in self._roots)
+    def with_one_at(self, size: int) -> list[Sizes]:
+        """Return the example's sizes with one root after another at a size, where it is allowed."""
+        found = (self._with_roots({name: size}, ()) for name in self._roots)
         return [sizes for sizes in found if sizes is not None and sizes != self.example]
 
     def _breaks_any(self, conditions: Iterable[Condition], sizes: Sizes) -> bool:

@@ -93,7 +93,7 @@ class Subject:
             again = self.eager_results(source)
         finally:
             torch.use_deterministic_algorithms(is_strict, warn_only=only_warns)
-        return comparison.difference(again, expected) is not None
+        return any(_filled(new) > _filled(old) for new, old in zip(again, expected, strict=True))
 
     @functools.cached_property
     def choices(self) -> list[Node]:
@@ -156,3 +156,8 @@ def after_the_files_choices(
 
 def _is_computed(node: Node) -> bool:
     return node.op == "call_function" and pytree.tree_is_leaf(example_of(node))
+
+
+def _filled(values: torch.Tensor) -> int:
+    is_huge = values.double().abs() >= torch.iinfo(torch.int32).max
+    return int((values.isnan() if values.is_floating_point() else is_huge).sum())

@@ -64,10 +64,10 @@ def _made_up(plan: Plan) -> Iterator[Trial]:
     """Yield other sizes for as long as the budget lasts, and other values."""
     source, program, space = plan.source, plan.program, Space(plan.sizes.axes)
     budget = max(_MOST_ELEMENTS, _MOST_GROWTH * _elements(source, plan))
-    if any(torch.is_tensor(leaf) and leaf.is_floating_point() for leaf in source.leaves(program)):
-        budget -= _elements(source, plan)
-        yield Trial(axes.resized(source, program, {}, perturb=True), " on other values", {})
-    yield from at_sizes(plan, [*space.spread(), *space.empty()], budget)
+    # Without floats to change it is a second call, which shows state that is kept in a global.
+    budget -= _elements(source, plan)
+    yield Trial(axes.resized(source, program, {}, perturb=True), " on other values", {})
+    yield from at_sizes(plan, [*space.spread(), *space.with_one_at(0)], budget)
 
 
 def at_sizes(plan: Plan, choices: Iterable[Sizes], budget: int = _MOST_ELEMENTS) -> Iterator[Trial]:

@@ -113,3 +113,10 @@ def test_a_program_takes_a_cache_as_the_model_does():
     for tokens in (torch.tensor([[3, 4, 5]]), torch.tensor([[6]])):
         logits = program(past_key_values=cache, input_ids=tokens)[0]
         torch.testing.assert_close(logits, model(input_ids=tokens, past_key_values=cache).logits)
+
+
+def test_a_misspelt_name_applies_nothing():
+    program = dispatch.export(model := nn.Linear(3, 3), (X,))
+    with pytest.raises(ValueError, match="no weight bais"):
+        program.apply_weights({"weight": torch.ones(3, 3), "bais": torch.ones(3)})
+    torch.testing.assert_close(program(X)[0], model(X))

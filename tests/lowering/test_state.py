@@ -1,5 +1,8 @@
 """What `forward` changes becomes an input and an output, or the export is refused."""
 
+import random
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -245,3 +248,63 @@ def test_state_in_a_global_is_refused():
 
     report = dispatch.check(model, (torch.ones(2),))
     assert not report.ok and "the fault is in capture" in str(report)
+
+
+def longest(self, x):
+    self.kept = max(self.kept, x.shape[0])
+    return x / self.kept
+
+
+def first_size(self, x):
+    self.kept = self.kept or x.shape[0]
+    return x / self.kept
+
+
+def latch(self, x):
+    if x.max() > 1000:
+        self.kept = True
+    return x * 0 if self.kept else x
+
+
+def last_peak(self, x):
+    self.kept = x.max().item()
+    return x + 1
+
+
+def growing_table(self, x):
+    if x.shape[0] > self.kept:
+        self.kept, self.table = x.shape[0], torch.arange(x.shape[0]).cos()
+    return x + self.table[: x.shape[0]]
+
+
+@pytest.mark.parametrize(
+    ("forward", "start", "is_refused"),
+    [
+        (longest, 300, True),
+        (first_size, None, True),
+        (latch, False, True),
+        (last_peak, 0.0, False),
+        (growing_table, 16, False),
+    ],
+)
+def test_a_number_that_only_some_inputs_change(forward, start, is_refused):
+    model = holding(forward)
+    model.kept, model.table = start, torch.arange(16).cos()
+    report = dispatch.check(model, (torch.rand(3),), dynamic_shapes=({0: "n"},))
+    assert ("AD408" in codes(report), report.ok, model.kept) == (is_refused, not is_refused, start)
+
+
+@pytest.mark.parametrize("chance", [0, 0.05])
+@pytest.mark.parametrize("draw", [random.random, np.random.rand])
+def test_pythons_random_numbers_are_refused_where_they_matter(draw, chance):
+    before = np.random.get_state()[2]
+    report = dispatch.check(lambda x: x if draw() < chance else x * 2, (torch.rand(3),))
+    assert codes(report) == ["AD408"] * bool(chance)
+    assert np.random.get_state()[2] == before
+
+
+def test_a_lazy_layer_is_left_to_its_first_call():
+    model = nn.Sequential(nn.LazyLinear(2))
+    with pytest.raises(ValueError, match="call it once"):
+        dispatch.check(model, (torch.rand(3),))
+    assert model(torch.rand(3)).shape == (2,) and dispatch.check(model, (torch.rand(3),)).ok
