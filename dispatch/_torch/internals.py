@@ -196,9 +196,14 @@ def symbols_of(size: Any) -> tuple[Any, Any]:
     return size.node._expr, settled
 
 
+def example_value(number: Any) -> Any:
+    """Return a symbolic number's value in the example, or None if that is not known."""
+    return number.node.hint
+
+
 def hint_of(size: Any) -> int:
     """Return the example's value of a size. A program from a file may have forgotten it."""
-    return size if isinstance(size, int) else int(size.node.hint or 2)
+    return size if isinstance(size, int) else int(example_value(size) or 2)
 
 
 def example_size(environment: Any, symbol: Any) -> Any:

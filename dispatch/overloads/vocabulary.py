@@ -8,6 +8,7 @@ import onnx_ir as ir
 import torch
 from onnxscript import opset18
 
+from dispatch._torch import internals
 from dispatch._torch.internals import decomposition_of
 from dispatch.graph.builder import FULL_PRECISION_CAST
 
@@ -84,7 +85,7 @@ def is_static(*sizes: Any) -> bool:
 
 def in_the_example(size: Any) -> Any:
     """Return a size's value at capture, or None if it depends on the data."""
-    return size if is_static(size) else size.node.hint
+    return size if is_static(size) else internals.example_value(size)
 
 
 def as_tensor(value: Any, like: Tensor) -> Tensor:
