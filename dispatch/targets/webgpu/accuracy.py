@@ -151,7 +151,9 @@ def _log(steps: Steps, x: ir.Value) -> ir.Value:
 def _softplus(steps: Steps, x: ir.Value) -> ir.Value:
     small = steps("Exp", steps("Neg", steps("Abs", x)))
     half = _odd(steps, "Atanh", steps("Div", small, steps("Add", small, 2)))
-    return steps("Add", steps("Max", x, 0), steps("Mul", half, 2))
+    # Half of a tiny number would be subnormal, and so 0.
+    rest = _choose(steps, _test(steps, "Less", small, 1e-7), small, steps("Mul", half, 2))
+    return steps("Add", steps("Max", x, 0), rest)
 
 
 def _elu(steps: Steps, x: ir.Value) -> ir.Value:

@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
 import onnx_ir as ir
 
+from dispatch.graph import assumptions
 from dispatch.graph.reading import attribute, operand
 from dispatch.targets.onnxruntime.accuracy_quirks import Steps, typed
 from dispatch.targets.protocol import TypedNode
@@ -72,6 +74,19 @@ def _has_groups_in_three_axes(node: TypedNode) -> bool:
     return len(filters) == 5 and is_static and node.attribute("group", 1) > 1
 
 
+def _rank_nan_highest(steps: Steps) -> list[ir.Value]:
+    """Infinity stands for NaN, and the largest float32 for infinity."""
+    node, x = steps.node, operand(steps.node, 0)
+    capped = steps("Min", steps.cast(x, ir.DataType.FLOAT), float(np.finfo(np.float32).max))
+    is_number = steps("Equal", x, x, like=typed(ir.DataType.BOOL, x.shape))
+    infinity = steps.editor.constant(np.array(math.inf, np.float32))
+    keys = steps("Where", is_number, capped, infinity, like=capped)
+    like = [typed(keys.dtype, node.outputs[0].shape), node.outputs[1]]
+    _, indices = steps.repeat([keys, node.inputs[1]], like)
+    axis = attribute(node, "axis", -1)
+    return [steps("GatherElements", x, indices, like=node.outputs[0], axis=axis), indices]
+
+
 def _through_int32(steps: Steps) -> list[ir.Value]:
     return steps.repeat([steps.cast(operand(steps.node, 0), ir.DataType.INT32)])
 
@@ -101,6 +116,13 @@ QUIRKS = [
         dtypes=_FLOATS,
         when=lambda node: node.outputs == ("tensor(uint8)",),
         workaround=_through_int32,
+    ),
+    Quirk(
+        "TopK",
+        Effect.WRONG,
+        "WebGPU's {node} leaves the numbers around a NaN unsorted",
+        when=lambda node: not assumptions.is_finite(),
+        workaround=_rank_nan_highest,
     ),
     Quirk("Where", Effect.FAILS, "WebGPU cannot broadcast in {node}", when=_broadcasts_flags),
     Quirk("ReduceMax ReduceMin", Effect.FAILS, "WebGPU's {node} needs elements", when=_is_empty),
