@@ -68,7 +68,7 @@ def test_a_target_file_stands_for_another_build(tmp_path):
     document["kernels"].append({**kernel, "provider": "GPU", "types": {"T": ["tensor(bfloat16)"]}})
     path.write_text(json.dumps(document))
     program = dispatch.export(torch.relu, (tensor(torch.bfloat16),), target=path)
-    assert (op_types(program), codes(program)) == (["Relu"], [])
+    assert (op_types(program), codes(program)) == (["Relu"], ["AD504"])
     path.write_text(json.dumps({**document, "kernels": None}))
     assert codes(dispatch.check(torch.relu, (tensor(),), target=path)) == ["AD304"]
     path.write_text(json.dumps({**document, "version": 99}))

@@ -118,6 +118,8 @@ def product_by_halving(
 @pattern(["ReduceMax", "ReduceMin"])
 def extreme_by_halves(x: Any, axes: Any = None, *, keepdims: int, node: TypedNode) -> Any:
     """The upper 32 bits decide, and the lower ones among the elements that tie on those."""
+    if x.shape is None and axes is None and not keepdims:
+        x = op.Reshape(x, [-1])
     reduced = _reduced_axes(x, axes, 0)
     if not reduced:
         return x

@@ -164,7 +164,8 @@ class KernelTarget(BaseTarget):
             return None
         installed = KernelTarget.from_onnxruntime()
         providers = builds.installed()["providers"]
-        if installed.name != self.name or self.provider not in providers:
+        needed = {self.provider, *(kernel.provider for kernel in self.kernels or ())}
+        if installed.name != self.name or not needed.issubset(providers):
             return Runner(installed.name, sessions.open_file, is_stand_in=True)
         return Runner(self.name, functools.partial(sessions.open_file, provider=self.provider))
 

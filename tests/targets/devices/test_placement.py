@@ -135,7 +135,11 @@ def test_the_cpu_stands_in_for_a_missing_runtime(target, monkeypatch):
     monkeypatch.setattr(webgpu, "is_available", lambda: False)
     monkeypatch.setattr(wasm_sessions, "find_package", lambda: None)
     assert selection.select(target).runner().is_stand_in
-    assert codes(export_right(torch.neg, tensor(), target=target)) == ["AD504"]
+    assert codes(export_right(torch.neg, tensor(), target=target, verify=True)) == ["AD504"]
+
+
+def test_a_loop_over_int64_exports_for_the_release_that_browsers_have():
+    export(torch.gcd, torch.tensor([2**40 * 3, 7]), torch.tensor([2**35 * 9, 0]), target="wasm")
 
 
 def test_what_a_browser_cannot_take_is_named():
