@@ -112,7 +112,7 @@ MODELS = {
     "transformers/hifigan": lambda: Case(
         Lazy("transformers").SpeechT5HifiGan(
             Lazy("transformers").SpeechT5HifiGanConfig(
-                8,
+                model_in_dim=8,
                 upsample_initial_channel=8,
                 upsample_rates=[2],
                 upsample_kernel_sizes=[4],

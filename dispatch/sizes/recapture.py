@@ -60,7 +60,10 @@ def capture(source: Source, snapshot: Snapshot) -> Captured:
     try:
         followed = _best_followed(source, snapshot, plain)
     except DispatchError as error:
-        remarks = [dataclasses.replace(item, level="note") for item in error.diagnostics]
+        headline = "the model's branches and loops could not be followed, so it keeps one path"
+        remarks = [
+            dataclasses.replace(d, level="note", headline=headline) for d in error.diagnostics
+        ]
         return plain._replace(remarks=remarks)
     is_no_worse = len(followed.assumptions.fixed) <= len(plain.assumptions.fixed)
     return followed if is_no_worse and followed.assumptions.fits_example else plain

@@ -487,3 +487,14 @@ def alias_at_size_one(x):
 @case([(R(6),), (R(1),), (R(3),), (R(12),), (R(0),)], N)
 def pieces_by_size(x):
     return torch.cat([piece.sum(0, True) for piece in x.split(4)]), x.squeeze(0).reshape(-1)
+
+
+@case([(R(3, 2), R(1, 2)), (R(4, 2), R(4, 2)), (R(5, 2), R(1, 2))], ({0: "n"}, {0: "m"}))
+def broadcast_in_the_example(x, y):
+    return x + y
+
+
+@case(SIGNS)
+class MovedInForward(Base):
+    def forward(self, x):
+        return self.layers[0].to(x.dtype)(x)

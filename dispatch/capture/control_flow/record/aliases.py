@@ -63,10 +63,12 @@ class Stale:
 class Aliases:
     """Attributes:
     call: Records an operator, as if the model had called it.
+    slot_of: Finds what is known of a tensor.
     undo_join: Asks for a join not to be made on the next attempt.
     """
 
     call: Callable[..., Any]
+    slot_of: Callable[[torch.Tensor], Slot]
     undo_join: Callable[[Any], None]
 
     def __init__(self, tape: Tape, journal: Journal) -> None:
@@ -123,17 +125,17 @@ class Aliases:
         """Give a tensor the elements of another, of its own shape and dtype."""
         while slot.base is not None:
             slot, value = slot.base, self._scattered(slot, value)
-        self._journal.put(slot.cell, self.current(self.slots[id(value)]))
+        self._journal.put(slot.cell, self.current(self.slot_of(value)))
         for other, join in slot.overlaps.items():
             self._journal.put(other.cell, Stale(join))
 
     def reshape_in_place(self, tensor: torch.Tensor, view: Callable[[Any], Any]) -> None:
         """Make a tensor a view of what it has been, as `unsqueeze_` does."""
-        slot = self.slots[id(tensor)]
+        slot = self.slot_of(tensor)
         with interception.unheard():
             slot.tensor = slot.step.value = tensor.detach()
         self.slots[id(slot.tensor)] = slot
-        result = self.slots[id(view(slot.tensor))]
+        result = self.slot_of(view(slot.tensor))
         self._journal.lose(tensor, "a tensor's shape is changed in place")
         with interception.unheard():
             shaped = result.tensor

@@ -4,6 +4,7 @@ Both are done at once, and not by a second trace, since what is known of the siz
 known only while that arm runs.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -48,7 +49,7 @@ class Recorder:
         # Whether a join has cut the history of a tensor that autograd follows.
         self.has_lost_gradients = False
         self._items: dict[Step, list[Step]] = {}
-        aliases.call = self.call
+        aliases.call, aliases.slot_of = self.call, self.slot_of
 
     def call(self, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Record a call from within the handling of another."""
@@ -74,6 +75,8 @@ class Recorder:
             ASSERT.overloadpacket,
         ):
             return None
+        if torch.Tag.pointwise in target.tags:
+            self._part_at_broadcasts([item for item in args if torch.is_tensor(item)])
         if (result := self._decomposed(target, args, kwargs)) is not NotImplemented:
             return result
         return self._record(target, args, kwargs)
@@ -147,6 +150,15 @@ class Recorder:
             part = self._tape.add(operator.getitem, (step, index), item)
             self._note(part, slots, (target, args[1:], kwargs, index))
         return result
+
+    def _part_at_broadcasts(self, tensors: list[torch.Tensor]) -> None:
+        """torch takes two dynamic sizes to be equal, even if the example broadcasts one of them."""
+        for sizes in itertools.zip_longest(*(item.shape[::-1] for item in tensors), fillvalue=1):
+            if tensors[1:] and any(isinstance(size, torch.SymInt) for size in sizes):
+                examples = [self._questions.in_example(internals.expression_of(s)) for s in sizes]
+                for size, example in zip(sizes, examples, strict=True):
+                    if example == 1 and {*examples} - {1, None}:
+                        bool(size == 1)
 
     def _with_short_sizes(self, tensor: torch.Tensor) -> Any:
         if tensor.requires_grad or not any(map(is_long, tensor.shape)):

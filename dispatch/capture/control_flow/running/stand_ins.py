@@ -240,6 +240,17 @@ def _fused_fake_quantise(runtime: Any, x: torch.Tensor, *args: Any) -> Any:
     return torch.fake_quantize_per_tensor_affine(x, scale, zero, low, high)
 
 
+def _moved(runtime: Any, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """Some models call `to` on a layer in `forward`, which changes nothing after the first time."""
+    for tensor in (*module.parameters(), *module.buffers()):
+        moved = tensor.to(*args, **kwargs)
+        if moved.device != tensor.device or (
+            moved.dtype != tensor.dtype and tensor.is_floating_point()
+        ):
+            raise Refusal("forward converts a layer's weights", "convert them before the export")
+    return module
+
+
 _METHODS: dict[str, Callable[..., Any]] = {
     "tolist": _tolist,
     "numpy": _numpy,
@@ -272,6 +283,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     torch.split: _split,
     torch.autograd.grad: _gradient,
     torch.fused_moving_avg_obs_fake_quant: _fused_fake_quantise,
+    torch.nn.Module.to: _moved,
     torch.cond: _written_out(written_out.cond),
     torch.while_loop: _written_out(written_out.while_loop),
     internals.assume: _written_out(written_out.check),
