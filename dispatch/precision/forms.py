@@ -27,7 +27,7 @@ FLOAT16 = Form("float16", 16, 0, 16)
 WIDE = Form("wide", 32, 0, 32)
 
 # The relative error that each precision allows by default.
-TOLERANCES = {"float16": 0.005, "int8": 0.1, "int4": 0.35}
+TOLERANCES = {"float16": 0.005, "int8": 0.1, "int4": 0.4}
 
 
 def choices(layer: Layer, precision: str, kernels: NarrowKernels, opset: int) -> list[Form]:

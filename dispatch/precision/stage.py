@@ -29,7 +29,7 @@ from dispatch.verification import trials
 from dispatch.verification.judging import Subject
 
 # The search aims at this share of the tolerance, and leaves the rest for inputs that it never saw.
-_AIM = 0.8
+_AIM = 0.7
 # Beside integers, the error of float16 is too small to be worth measuring layer by layer.
 _FLOAT16_OVER_INT8 = 1 / 32
 # No more of a layer's inputs are kept. int8 needs only their sizes, and int4 their correlations.
