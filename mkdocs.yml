@@ -47,6 +47,7 @@ nav:
       - sizes-and-state.md
       - python.md
       - models.md
+      - precision.md
       - targets.md
       - runtimes.md
       - gpus.md

@@ -65,13 +65,19 @@ def operators(program):
 @pytest.mark.parametrize(
     ("precision", "options", "size", "operator"),
     [
-        ("float16", {}, 0.54, "MatMul"),
-        ("float16", {"target": "spec"}, 0.56, "MatMul"),
+        pytest.param("float16", {}, 0.54, "MatMul", marks=pytest.mark.slow),
+        pytest.param("float16", {"target": "spec"}, 0.56, "MatMul", marks=pytest.mark.slow),
         ("int8", {}, 0.32, "MatMulInteger"),
-        ("int8", {"target": "onnx", "opset_version": 13}, 0.32, "DequantizeLinear"),
+        pytest.param(
+            "int8",
+            {"target": "onnx", "opset_version": 13},
+            0.32,
+            "DequantizeLinear",
+            marks=pytest.mark.slow,
+        ),
         ("int4", {}, 0.21, "DequantizeLinear"),
         ("int4", {"contrib": True}, 0.21, "MatMulNBits"),
-        ("int4", {"opset_version": 17}, 0.22, "Floor"),
+        pytest.param("int4", {"opset_version": 17}, 0.22, "Floor", marks=pytest.mark.slow),
     ],
 )
 def test_each_precision_is_small_and_holds_on_unseen_inputs(
