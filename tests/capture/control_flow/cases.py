@@ -498,3 +498,16 @@ def broadcast_in_the_example(x, y):
 class MovedInForward(Base):
     def forward(self, x):
         return self.layers[0].to(x.dtype)(x)
+
+
+@torch.jit.script_if_tracing
+def sum_by_class(x):
+    total = x.new_zeros(())
+    for label in torch.unique(x.sign()):
+        total = total * 2 + x[x.sign() == label].sum()
+    return total
+
+
+@case(SIGNS)
+def behind_a_decorator_of_torch(x):
+    return sum_by_class(x)

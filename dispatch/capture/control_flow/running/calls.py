@@ -188,6 +188,9 @@ def _is_followed(function: FunctionType) -> bool:
         return True
     if not locations.is_users_file(file):
         is_wrapper = function.__code__.co_name == "forward" and not file.startswith(_TORCH)
+        # One of torch's decorators may stand around the model's own function.
+        inner = getattr(inspect.unwrap(function), "__code__", function.__code__)
+        is_wrapper |= locations.is_users_file(inner.co_filename) and file.startswith(_TORCH)
         return is_wrapper or file.startswith(_FOLLOWED)
     package = (function.__globals__.get("__name__") or "").partition(".")[0]
     is_standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
