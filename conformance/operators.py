@@ -20,7 +20,7 @@ from conformance import judging, running, samples, suites, sweep
 from conformance.judging import RIGHT, VERDICTS, WRONG
 
 RESULTS = pathlib.Path(__file__).parent / "results"
-EXPORTERS = {"torch": "torch.onnx.export", "dispatch": "dispatch.export"}
+EXPORTERS = ("torch", "dispatch")
 LEAST_RIGHT = 0.993
 
 
@@ -60,26 +60,6 @@ def print_cases(results, wanted, width):
         print(f"  {suite}: {name} ({len(each)}, first {each[0][0]}): {each[0][1]}")
 
 
-def draw(results, groups, name):
-    from benchmarks import charts
-
-    colours = (charts.GOOD, charts.NEUTRAL, "#eda338", charts.BAD)
-    chart, panels = charts.figure(2, 4)
-    for panel, (exporter, each) in zip(panels, results.items(), strict=True):
-        rows = [shares(each, cases)[1] for cases in groups.values()]
-        starts = [0.0] * len(rows)
-        for verdict, colour in zip(VERDICTS, colours, strict=True):
-            widths = [100 * row[verdict] for row in rows]
-            bars = panel.barh(list(groups), widths, left=starts, color=colour, label=verdict)
-            starts = [start + width for start, width in zip(starts, widths, strict=True)]
-            if verdict == RIGHT:
-                panel.bar_label(bars, fmt="%.0f%%", label_type="center", color="white")
-        panel.set(title=EXPORTERS[exporter], xlim=(0, 100), xlabel="% of samples")
-    panels[0].invert_yaxis()
-    chart.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    charts.save(chart, name)
-
-
 def parse(words=None):
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add, flag = parser.add_argument, {"action": "store_true"}
@@ -99,15 +79,12 @@ def parse(words=None):
     add("--agreement", **flag, help="require that check passes exactly when export returns")
     add("--fresh", **flag, help="judge the chosen cases again")
     add("--retry", **flag, help="judge again those of them that were not right")
-    add("--chart", **flag, help="draw both exporters' verdicts into docs/")
     add("--results", type=pathlib.Path, default=RESULTS, metavar="FOLDER")
     add("--workers", type=int, default=os.cpu_count())
     add("--width", type=int, default=140, help="how much of each reason to print")
     arguments = parser.parse_args(words)
     if min(arguments.every, arguments.workers) < 1:
         parser.error("--every and --workers must be at least 1")
-    if arguments.chart and {*arguments.exporters} != {*EXPORTERS}:
-        parser.error("--chart needs both exporters")
     return arguments
 
 
@@ -162,8 +139,6 @@ def main(words=None):
     if len(results) == len(EXPORTERS):
         lost = [case for case in cases if results["torch"][case][0] == RIGHT != ours[case][0]]
         print(f"lost against torch: {lost}")
-    if arguments.chart:
-        draw(results, by_dtype, "conformance.svg")
     is_good = share[RIGHT] >= LEAST_RIGHT and not share[WRONG] and not lost
     return "dispatch" not in results or is_good
 

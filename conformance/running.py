@@ -83,7 +83,7 @@ def load(proto, runtime="onnxruntime"):
 
 def is_stopped_by_guard(error):
     """Say whether a run ended at a node that states a condition, as "requires n >= 2"."""
-    return "requires " in str(error).partition("Status Message")[0]
+    return "Name:'requires " in str(error)
 
 
 def _from_tensor(tensor):
