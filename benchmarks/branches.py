@@ -26,7 +26,9 @@ def measure(count):
     model, started = Gated(count).eval(), time.process_time()
     graph = dispatch.export(model, (torch.randn(2, 16),), dynamic_shapes=({0: "n"},)).model.graph
     seconds = time.process_time() - started
-    stored = [value for inner in (graph, *graph.subgraphs()) for value in inner.initializers.values()]
+    stored = [
+        value for inner in (graph, *graph.subgraphs()) for value in inner.initializers.values()
+    ]
     branches = sum(node.op_type == "If" for node in graph.all_nodes())
     return seconds, branches, sum(value.shape == [16, 16] for value in stored)
 

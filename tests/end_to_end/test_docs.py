@@ -37,7 +37,10 @@ def workspace(tmp_path, monkeypatch):
 def test_python_examples_run(page, workspace):
     source = "\n".join(blocks(page, "python"))
     assert "assert " in source
-    exec(compile(source, str(page), "exec"), {"__name__": "example"})
+    # Loops are followed in a model's source, which must be in a file.
+    script = workspace / f"{page.stem}_example.py"
+    script.write_text(source)
+    exec(compile(source, str(script), "exec"), {"__name__": "example"})
 
 
 @pytest.mark.slow

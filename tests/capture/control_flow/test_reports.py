@@ -159,7 +159,7 @@ def test_a_path_for_export_that_differs_from_eager_is_not_taken():
     def with_a_stand_in(x):
         return x * 0 if torch.onnx.is_in_onnx_export() else x.sin()
 
-    helpers.export_right(with_a_stand_in, X)
+    helpers.export_right(with_a_stand_in, X, verify=True)
 
 
 @pytest.mark.parametrize("threshold", [None, 0.0])
