@@ -226,6 +226,12 @@ def has_wrong_shapes(program: ExportedProgram) -> bool:
     return any(map(_has_wrong_shape, program.graph.nodes))
 
 
+def _linear_cross_entropy(input: Tensor, *args: Any, options: Any = None, **kwargs: Any) -> Any:
+    """The size of a chunk must be a Python int. Chunks only save memory, so they can be dropped."""
+    options = None if isinstance(input.shape[0], torch.SymInt) else options
+    return torch.nn.functional.linear_cross_entropy(input, *args, options=options, **kwargs)
+
+
 _SQUEEZES = (
     *(torch.squeeze, torch.squeeze_copy, Tensor.squeeze),
     *(aten.squeeze, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
@@ -263,3 +269,5 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
         for name, substitute in _FUNCTIONS_AND_METHODS.items()
     },
 }
+if hasattr(torch.nn.functional, "linear_cross_entropy"):  # Older releases of torch lack it.
+    SUBSTITUTES[torch.nn.functional.linear_cross_entropy] = _linear_cross_entropy
