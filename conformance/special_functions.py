@@ -176,7 +176,8 @@ def errors(name, dtype, count, seed=0):
     function, limits = FUNCTIONS[name], torch.finfo(dtype)
     torch.manual_seed(seed)
     args = tuple(item.to(dtype) for item in function.draw(count, dtype))
-    proto = dispatch.export(lambda *x: function.call(*x), args, target="onnxruntime").model_proto
+    # mpmath is the judge here, since eager's own Bessel and Airy functions lose digits.
+    proto = dispatch.export(lambda *x: function.call(*x), args, verify=False).model_proto
     session = runtime.Session(proto.SerializeToString(), threads=1)
     (ours,) = session({value.name: x for value, x in zip(proto.graph.input, args, strict=True)})
     rows = []

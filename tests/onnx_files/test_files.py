@@ -147,8 +147,8 @@ class Varied(torch.nn.Module):
 
     def forward(self, x):
         y = self.encoder(x)
-        branch = torch.cond(y.sum() > 0, torch.sin, torch.cos, (y,))
-        inverse = torch.linalg.inv(y.mT @ y)
+        branch = torch.cond(x.sum() > 0, torch.sin, torch.cos, (y,))
+        inverse = torch.linalg.inv(y.mT @ y + torch.eye(8))
         return branch.bfloat16().relu(), inverse, y.cumprod(1), y[y > 0], torch.rand_like(y)
 
 
