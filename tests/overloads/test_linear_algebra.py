@@ -11,7 +11,7 @@ import dispatch
 from conformance import factorisations
 from conformance.factorisations import distance
 from tests import comparison
-from tests.helpers import export_right, load
+from tests.helpers import load
 
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 SQUARES = [(3, 1, 1), (4, 2, 2), (3, 5, 5), (1, 24, 24), (0, 3, 3), (2, 0, 0)]
@@ -29,7 +29,8 @@ def exported(function, dtype, *shapes):
     args = tuple(torch.randn(shape, dtype=dtype) for shape in shapes)
     sizes = tuple(dict.fromkeys(range(len(shape)), torch.export.Dim.DYNAMIC) for shape in shapes)
     model = lambda *args: function(*args)  # noqa: E731
-    return load(dispatch.export(model, args, dynamic_shapes=(sizes,), target="onnxruntime"))
+    # The random example need not be positive definite, and then nothing can verify it.
+    return load(dispatch.export(model, args, dynamic_shapes=(sizes,), verify=False))
 
 
 def with_spectrum(shape, values):
@@ -152,7 +153,7 @@ def test_many_small_systems_have_small_residuals_and_eagers_info(dtype):
     sizes = ({0: "batch"}, {0: "batch"})
 
     def both(matrix, sides):
-        return linalg.solve(matrix, sides), linalg.inv_ex(matrix).info
+        return linalg.solve_ex(matrix, sides).result, linalg.inv_ex(matrix).info
 
     run = load(dispatch.export(both, args, dynamic_shapes=sizes, target="onnxruntime"))
     for label, matrix in matrices([(40, 5, 5), (1, 5, 5), (0, 5, 5)], dtype, [regular]):
@@ -161,7 +162,11 @@ def test_many_small_systems_have_small_residuals_and_eagers_info(dtype):
         assert_within_ten_times(backward_error(matrix, sides), ours, eager, label)
     args[0][1, :, 2] = 0
     solution, info = run(*args)
-    assert info.tolist() == [0, 3] and solution[0].isfinite().all() and solution[1].isnan().all()
+    assert (
+        info.tolist() == [0, 3]
+        and solution[0].isfinite().all()
+        and not solution[1].isfinite().all()
+    )
 
 
 @each_dtype
@@ -245,21 +250,27 @@ def test_the_exponential_scales_each_matrix_by_itself(dtype):
         (linalg.inv, [[1.0, 2], [2, 4]]),
         (linalg.cholesky, [[1.0, 2], [2, 1]]),
         (linalg.cholesky, [[1.0, 1], [1, 1]]),
-        (linalg.svd, [[1.0, 0], [torch.nan, 1]]),
+        (lambda x: linalg.solve(x, x), [[1.0, 2], [2, 4]]),
     ],
 )
-def test_where_eager_raises_only_that_matrix_is_nan(function, spoilt):
+def test_where_eager_raises_the_run_stops(function, spoilt):
     batch = torch.stack([torch.eye(2), torch.tensor(spoilt)])
     with pytest.raises(linalg.LinAlgError):
         function(batch)
-    for result in exported(function, torch.float32, (2, 4, 4))(batch):
-        assert result[0].isfinite().all()
-        assert result[1].isnan().all()
+    run = exported(function, torch.float32, (2, 4, 4))
+    assert run(batch[:0])[0].shape == (0, 2, 2)
+    with pytest.raises(Exception, match=r"requires a (matrix|positive)"):
+        run(batch)
 
 
-def test_a_note_says_what_a_singular_matrix_gives():
-    program = export_right(linalg.inv, torch.eye(3))
-    assert "singular matrix gives NaN" in program.report.to_json()
+def test_a_trial_on_which_eager_raises_refuses_nothing():
+    export_right(lambda x: linalg.cholesky(x), torch.eye(3) + 0.9, verify=True)
+
+
+def test_only_the_matrix_that_is_not_finite_gives_nan():
+    batch = torch.stack([torch.eye(2), torch.tensor([[1.0, 0], [torch.nan, 1]])])
+    for result in exported(linalg.svd, torch.float32, (2, 4, 4))(batch):
+        assert result[0].isfinite().all() and result[1].isnan().all()
 
 
 def infos(matrix):

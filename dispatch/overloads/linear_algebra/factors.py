@@ -5,8 +5,7 @@ from dispatch.overloads.linear_algebra.stacks import Batch, Matrix, Pivots
 from dispatch.overloads.registering import register
 from dispatch.overloads.vocabulary import INT32, INT64, Value, op
 
-_ZERO_PIVOT = "a matrix with a zero pivot gives NaN, where eager raises an error"
-_INDEFINITE = "a matrix that is not positive definite gives NaN, where eager raises an error"
+_REGULAR, _DEFINITE = "a matrix with no zero pivot", "a positive definite matrix"
 _PARTIAL = "where `info` is not 0, the factor is not finite from that row and column on"
 
 
@@ -29,14 +28,14 @@ def lu_factor_with_info(
     pivots = op.Cast(swaps + (stacks.indices(op.Min(*padded)) + 1), to=INT32)
     info = elimination.first_zero_pivot(upper)
     if check_errors:
-        packed = stacks.nan_unless(op.Equal(info, 0), packed)
+        packed = stacks.stop_unless(op.Equal(info, 0), _REGULAR, packed, A)
     sizes = stacks.sizes_of(A)
     return batch.unstack(packed, *sizes), batch.unstack(pivots, op.Min(*sizes)), batch.unstack(info)
 
 
-@register("aten::linalg_lu_factor", note=_ZERO_PIVOT)
+@register("aten::linalg_lu_factor")
 def lu_factor(A: Matrix, pivot: bool = True) -> tuple[Value, Value]:
-    """torch's decomposition checks `info` by raising, and would leave finite elements."""
+    """torch's decomposition checks `info` in a call that no graph keeps."""
     return lu_factor_with_info(A, pivot, check_errors=True)[:2]
 
 
@@ -95,14 +94,14 @@ def cholesky_with_info(
     factor = elimination.cholesky(stack if upper else stacks.transposed(stack))
     info = stacks.first_failure(op.Not(stacks.diagonal(factor) > 0))
     if check_errors:
-        factor = stacks.nan_unless(op.Equal(info, 0), factor)
+        factor = stacks.stop_unless(op.Equal(info, 0), _DEFINITE, factor, self)
     factor = factor if upper else stacks.transposed(factor)
     return batch.unstack(factor, *stacks.sizes_of(self)), batch.unstack(info)
 
 
-@register(["aten::linalg_cholesky", "aten::cholesky"], note=_INDEFINITE)
+@register(["aten::linalg_cholesky", "aten::cholesky"])
 def cholesky(self: Matrix, upper: bool = False) -> Value:
-    """torch's decomposition checks `info` by raising, and would leave finite elements."""
+    """torch's decomposition checks `info` in a call that no graph keeps."""
     return cholesky_with_info(self, upper, check_errors=True)[0]
 
 
@@ -115,15 +114,15 @@ def ldl_factor_with_info(
     packed, pivots = bunch_kaufman.factor(batch.stack(self, fill=1))
     info = stacks.first_failure(op.Equal(stacks.diagonal(packed), 0) & (pivots > 0))
     if check_errors:
-        packed = stacks.nan_unless(op.Equal(info, 0), packed)
+        packed = stacks.stop_unless(op.Equal(info, 0), _REGULAR, packed, self)
     size, _ = stacks.sizes_of(self)
     pivots = batch.unstack(op.Cast(pivots, to=INT32), size)
     return batch.unstack(packed, size, size), pivots, batch.unstack(info)
 
 
-@register("aten::linalg_ldl_factor", note=_ZERO_PIVOT)
+@register("aten::linalg_ldl_factor")
 def ldl_factor(self: Matrix, hermitian: bool = False) -> tuple[Value, Value]:
-    """torch's decomposition checks `info` by raising, and would leave finite elements."""
+    """torch's decomposition checks `info` in a call that no graph keeps."""
     return ldl_factor_with_info(self, hermitian, check_errors=True)[:2]
 
 

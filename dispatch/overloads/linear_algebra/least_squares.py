@@ -103,7 +103,7 @@ def least_squares(
     is_full = op.Equal(found, size)
     left = _divided(left, values, counts)
     if assumes_full_rank:
-        left = stacks.nan_unless(is_full, left)
+        left = stacks.stop_unless(is_full, "full rank for the driver gels", left, self)
 
     # Each matrix is factorised once, however many sides it is broadcast to.
     batch = Batch(self, sides)
@@ -115,7 +115,7 @@ def least_squares(
     residuals = op.ReduceSum(error * error, [1], keepdims=0)
     if not assumes_full_rank:
         # Eager's residuals then have another shape.
-        residuals = provided_that(is_full, "full rank for the residuals of lstsq", residuals)
+        residuals = stacks.stop_unless(is_full, "full rank for the residuals", residuals, self)
     solution = batch.unstack(solution, columns, width)
     return (
         op.Squeeze(solution, [-1]) if has_vectors else solution,

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 
+from dispatch.overloads.branching import provided_that
 from dispatch.overloads.vocabulary import INT32, INT64, Value, is_static, op
 
 # Half floats reach these overloads as float32.
@@ -184,9 +185,16 @@ def count_of(mask: Value) -> Value:
 
 
 def nan_unless(is_valid: Value, result: Value, rank: int = 3) -> Value:
-    """Fill each invalid matrix's result with NaN, where eager raises and a model cannot."""
+    """Fill the result of each matrix that is not finite with NaN."""
     factor = op.Where(is_valid, op.CastLike(1, result), math.nan)
     return result * op.Reshape(factor, [-1] + [1] * (rank - 1))
+
+
+def stop_unless(is_valid: Value, condition: str, result: Value, *operands: Value) -> Value:
+    """Stop the run where eager raises. The matrix that pads an empty operand does not count."""
+    for operand in operands:
+        is_valid = op.Or(is_valid, op.Equal(op.Size(operand), 0))
+    return provided_that(is_valid, condition, result)
 
 
 def enlarged(stack: Value, rows: Value, columns: Value) -> Value:

@@ -16,7 +16,7 @@ from dispatch.overloads.linear_algebra.stacks import Batch, Matrix, Pivots
 from dispatch.overloads.registering import register
 from dispatch.overloads.vocabulary import INT64, Value, moved_last, op
 
-SINGULAR = "a singular matrix gives NaN or infinities, where eager raises an error"
+_REGULAR = "a matrix that is not singular"
 
 
 def is_vector(matrices: Value, sides: Value) -> bool:
@@ -68,24 +68,24 @@ def _solver_for(matrices: Value) -> Callable[[Value, Value], tuple[Value, Value]
     return interleaved.solve if interleaved.suits(matrices) else _eliminate_and_substitute
 
 
-@register("aten::linalg_inv_ex", note=SINGULAR)
+@register("aten::linalg_inv_ex")
 def inverse_with_info(A: Matrix, check_errors: bool = False) -> tuple[Value, Value]:
     """Solve for the identity, as eager does."""
     batch = Batch(A)
     stack = batch.stack(A, fill=1)
     result, info = _solver_for(A)(stack, stacks.identity(stack, *stacks.sizes_of(stack)))
     if check_errors:
-        result = stacks.nan_unless(op.Equal(info, 0), result)
+        result = stacks.stop_unless(op.Equal(info, 0), _REGULAR, result, A)
     return batch.unstack(result, *stacks.sizes_of(A)), batch.unstack(info)
 
 
-@register(["aten::linalg_inv", "aten::inverse"], note=SINGULAR)
+@register(["aten::linalg_inv", "aten::inverse"])
 def inverse(A: Matrix) -> Value:
-    """torch's decomposition checks `info` by raising, and would leave finite elements."""
+    """torch's decomposition checks `info` in a call that no graph keeps."""
     return inverse_with_info(A, check_errors=True)[0]
 
 
-@register(["aten::linalg_solve_ex", "aten::_linalg_solve_ex"], note=SINGULAR)
+@register(["aten::linalg_solve_ex", "aten::_linalg_solve_ex"])
 def solve_with_info(
     A: Matrix, B: Matrix, left: bool = True, check_errors: bool = False, *, aten_operator: Any
 ) -> tuple[Value, ...]:
@@ -96,16 +96,18 @@ def solve_with_info(
     return (result, packed, pivots, info) if has_factors else (result, info)
 
 
-@register("aten::linalg_solve", note=SINGULAR)
+@register("aten::linalg_solve")
 def solve(A: Matrix, B: Matrix, left: bool = True) -> Value:
-    """torch's decomposition checks `info` by raising, and would leave finite elements."""
+    """torch's decomposition checks `info` in a call that no graph keeps."""
     return _solve(A, B, left, check_errors=True)
 
 
 def _solve(matrices: Value, sides: Value, left: bool, check_errors: bool) -> Value:
-    def method(stack: Value, sides: Value) -> Value:
-        result, info = _solver_for(matrices)(stack if left else stacks.transposed(stack), sides)
-        return stacks.nan_unless(op.Equal(info, 0), result) if check_errors else result
+    def method(stack: Value, columns: Value) -> Value:
+        result, info = _solver_for(matrices)(stack if left else stacks.transposed(stack), columns)
+        if not check_errors:
+            return result
+        return stacks.stop_unless(op.Equal(info, 0), _REGULAR, result, matrices, sides)
 
     if is_vector(matrices, sides):
         return op.Squeeze(solved(method, matrices, op.Unsqueeze(sides, [-1]), left=left), [-1])
@@ -147,7 +149,7 @@ def cholesky_solve(self: Matrix, factor: Matrix, upper: bool = False) -> Value:
     return solved(functools.partial(_solve_with_cholesky, upper=upper), factor, self)
 
 
-@register("aten::cholesky_inverse", note=SINGULAR)
+@register("aten::cholesky_inverse")
 def cholesky_inverse(self: Matrix, upper: bool = False) -> Value:
     """Invert the factor and multiply it by its transpose, which keeps the result symmetric."""
     batch = Batch(self)
@@ -155,7 +157,7 @@ def cholesky_inverse(self: Matrix, upper: bool = False) -> Value:
     lower = stacks.transposed(stack) if upper else stack
     root = substitution.solve(lower, stacks.identity(stack, *stacks.sizes_of(stack)), upper=False)
     is_regular = op.Equal(elimination.first_zero_pivot(lower), 0)
-    result = stacks.nan_unless(is_regular, stacks.transposed(root) @ root)
+    result = stacks.stop_unless(is_regular, _REGULAR, stacks.transposed(root) @ root, self)
     return batch.unstack(result, *stacks.sizes_of(self))
 
 

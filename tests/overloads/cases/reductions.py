@@ -49,7 +49,7 @@ CASES = joined(
         ("linalg_vector_norm", (x + 1000).half(), 3),
         ("std.correction std_mean.correction", x * 1e30, [1]),
         ("var.correction var_mean.correction", torch.randn(2, 500) * 1e19 / 2, [1]),
-        ("diff", (torch.rand(4, 200) * 900).half(), 6),
+        ("diff", torch.tensor([0.4, 129, 258]).bfloat16(), 2),
         ("logsumexp", torch.zeros(2, 70000).half() - torch.tensor([[0], [1]]) * long.half(), [1]),
         ("prims::var", x, [0], 4),
         ("prims::var", single, [0], 0),
