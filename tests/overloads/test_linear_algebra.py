@@ -11,7 +11,7 @@ import dispatch
 from conformance import factorisations
 from conformance.factorisations import distance
 from tests import comparison
-from tests.helpers import load
+from tests.helpers import export_right, load
 
 each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 SQUARES = [(3, 1, 1), (4, 2, 2), (3, 5, 5), (1, 24, 24), (0, 3, 3), (2, 0, 0)]
