@@ -183,6 +183,7 @@ def test_a_folder_of_logs_counts_each_suites_models_apart(run):
     assert (status, err, result["total"]["backward"], result["total"]["coverage"]) == (0, "", 2, 1)
 
 
+@pytest.mark.slow
 @needs_shared
 def test_real_logs_and_a_real_table(run):
     _, logs, err = scan(run, SHARED / "data/operator_logs")

@@ -25,6 +25,7 @@ def test_float32_needs_no_repair_and_no_more_nodes_than_torch(name, is_dynamic):
         assert difference(program, model, models.inputs(name, batch=3, length=11)) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_half_precision_keeps_its_weights_and_shares_its_casts(name, dtype):
     program = export_right(models.build(name, dtype), *models.inputs(name, dtype))

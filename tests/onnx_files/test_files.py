@@ -160,6 +160,7 @@ def digest(folder):
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+@pytest.mark.slow
 def test_another_process_writes_the_same_bytes(tmp_path):
     (other := tmp_path / "other").mkdir()
     script = f"from tests.onnx_files.test_files import digest; print(digest({str(other)!r}))"

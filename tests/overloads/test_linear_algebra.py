@@ -93,6 +93,7 @@ def assert_equals_eager(run, function, *args, label=""):
     assert comparison.difference(run(*args), comparison.flatten(function(*args))) is None, label
 
 
+@pytest.mark.slow
 @each_dtype
 @pytest.mark.parametrize(
     ("name", "function", "shapes"),

@@ -138,6 +138,7 @@ def first_operator(function):
 REPRESENTATIVES = sorted({first_operator(function) for function in BY_FUNCTION} & {*CASES})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", REPRESENTATIVES)
 def test_a_supplement_works_with_dynamic_sizes(operator):
     case = CASES[operator][0]

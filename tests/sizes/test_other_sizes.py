@@ -11,9 +11,9 @@ from tests.helpers import codes, difference, export_right, load, op_types
 AUTO = torch.export.Dim.AUTO
 
 
-def dynamic(function, shape, axes=None):
+def dynamic(function, shape, axes=None, **options):
     shapes = [dict.fromkeys(axes or range(len(shape)), AUTO)]
-    return export_right(function, torch.randn(shape), dynamic_shapes=shapes)
+    return export_right(function, torch.randn(shape), dynamic_shapes=shapes, **options)
 
 
 def there_and_back(x):
@@ -118,7 +118,7 @@ def test_a_function_that_reads_values_is_captured(function):
 
 def test_an_empty_batch_of_pixels_stops_the_run():
     """Eager hands an empty tensor back as it is, although its own fake kernel does not."""
-    program = dynamic(lambda x: functional.pixel_unshuffle(x, 2), (2, 3, 4, 4))
+    program = dynamic(lambda x: functional.pixel_unshuffle(x, 2), (2, 3, 4, 4), verify=True)
     with pytest.raises(Exception, match="requires"):
         load(program)(torch.ones(0, 3, 6, 2))
 

@@ -48,6 +48,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_what_openvino_gets_wrong_is_written_another_way(name):
     model, *args = CASES[name]
@@ -78,8 +79,9 @@ def test_float64_needs_a_lossy_repair():
 def test_a_fault_on_infinity_alone_is_a_note_unless_none_arrives():
     arguments = (torch.full((2, 3), -math.inf),)
     check = functools.partial(dispatch.check, lambda x: x.amax(1), arguments, target="openvino")
-    assert "AD206" in codes(check()) and codes(check(assume_finite=True)) == []
-    assert "AD501" in codes(check(verify=True))
+    assert "AD206" in codes(check(verify=False))
+    assert codes(check(verify=False, assume_finite=True)) == []
+    assert "AD501" in codes(check())
 
 
 def test_a_second_export_starts_no_probe():

@@ -154,6 +154,7 @@ def test_a_stand_in_that_cannot_load_the_file_is_a_note():
     assert codes(dispatch.check(layer, (R(1, 1, 2).double(),), target="spec")) == ["AD504"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "trouble", [lambda: os.abort(), lambda: time.sleep(99)], ids=["crash", "hang"]
 )
