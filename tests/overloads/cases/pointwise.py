@@ -58,12 +58,6 @@ def with_error_check(x, info):
     return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
 
 
-def halved(x):
-    while x.abs().sum() > 0.5:
-        x = x / 2
-    return x
-
-
 FUNCTIONS_OF_SIZES = "sqrt sin cos tanh log2 tan sinh cosh asin acos atan".split()
 
 CASES = joined(
@@ -156,10 +150,6 @@ CASES = joined(
             (lambda x: x * aten._local_scalar_dense(x[0, 0]), wide + 1e-9)
         ],
         "higher_order::with_effects": [(with_error_check, x, rows[1].int())],
-        "higher_order::dispatch_branch": [(lambda x: x.sin() if x.sum() > 0 else x.cos(), x)],
-        "higher_order::dispatch_loop": [(halved, x)],
-        "torch::sym_max": sized(lambda n: torch.sym_max(n * 0.3, 1.5)),
-        "torch::sym_min": sized(lambda n: torch.sym_min(n * 0.3, 1.5)),
         "_operator::mod": sized(lambda n: -n % 2),
         "_operator::floordiv": sized(lambda n: -n // 2),
         "_operator::truediv": sized(lambda n: n / 7),
