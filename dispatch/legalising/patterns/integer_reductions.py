@@ -9,6 +9,7 @@ import onnx_ir as ir
 from dispatch.graph.typed_nodes import TypedNode
 from dispatch.graph.values import array_of, op
 from dispatch.legalising.pattern import pattern
+from dispatch.legalising.patterns.vocabulary import size_of
 
 _WORTH_A_BRANCH = 2**14
 
@@ -27,10 +28,6 @@ def _reduced_axes(x: Any, given: Any, noop_with_empty_axes: int) -> list[int]:
     return sorted({axis % rank for axis in given})
 
 
-def _length(x: Any, axis: int) -> Any:
-    return op.Shape(x, start=axis, end=axis + 1)
-
-
 @pattern("ReduceSum")
 def sum_by_product(
     x: Any,
@@ -44,7 +41,7 @@ def sum_by_product(
     reduced = _reduced_axes(x, axes if axes_input is None else axes_input, noop_with_empty_axes)
     rank = len(x.shape)
     for axis in reversed(reduced):
-        ones = op.Expand(1, _length(x, axis))
+        ones = op.Expand(1, size_of(x, axis))
         if axis == rank - 2:
             x = op.MatMul(ones, x)
         elif axis == rank - 1:
