@@ -131,6 +131,25 @@ def noticing_lost_symbols(
         yield
 
 
+def bytes_as_masks() -> Any:
+    """As an index, a 0-d uint8 tensor is a mask in eager. torch.export takes it for a position."""
+    rewrite = getattr(internals.CallRewriter, "_override", None)
+    if rewrite is None:
+        raise internals.unsupported("rewrites indexing in another way")
+
+    def as_mask(item: Any) -> Any:
+        is_byte = torch.is_tensor(item) and item.dtype is torch.uint8 and not item.ndim
+        return item.bool() if is_byte else item
+
+    def override(rewriter: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        if function is torch.Tensor.__getitem__:
+            tensor, index = args
+            args = tensor, (*map(as_mask, index),) if type(index) is tuple else as_mask(index)
+        return rewrite(rewriter, function, args, kwargs)
+
+    return patching.attribute(internals.CallRewriter, "_override", override)
+
+
 def set_frame_filter(tracer: Any, keep: Callable[..., Any]) -> None:
     """Choose which frames of the stack a tracer records on each node."""
     if not hasattr(tracer, "_filter_traceback_frames"):

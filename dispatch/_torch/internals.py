@@ -45,6 +45,7 @@ _PATHS = {
     "lazy_graph_modules": "torch.fx._lazy_graph_module:_use_lazy_graph_module",
     "make_fx": "torch.fx.experimental.proxy_tensor:make_fx",
     "real_tensors": "torch.utils._python_dispatch:_disable_current_modes",
+    "CallRewriter": "torch._export.non_strict_utils:_NonStrictTorchFunctionHandler",
     "without_torch_function": "torch._C:DisableTorchFunction",
     # Symbolic sizes.
     "DataDependentError": f"{_SYMBOLIC}:GuardOnDataDependentSymNode",

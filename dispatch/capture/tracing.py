@@ -110,6 +110,7 @@ def _capture(
         _watched(module) as fixed_sizes,
         assignments.followed(module) as assigned,
         encoders.zeroing_padding(module),
+        hooks.bytes_as_masks(),
     ):
         result = run(attempt)
     if result.exported_program is not None and not sparse.occurs_in(result.exported_program):

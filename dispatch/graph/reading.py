@@ -10,6 +10,8 @@ from dispatch.graph.values import array_of
 
 # A key in a node's `meta`. Such a node is left as it is, and nothing is deduced from it.
 KEEP = "dispatch.keep"
+# A key in the `meta` of a Mul that clears elements. It can give -0 where eager has 0.
+CLEARS = "dispatch.clears"
 # A key in an initializer's `meta`. It was written in the program, so it is no weight.
 LITERAL = "dispatch.literal"
 # No constant with more elements is read or made.

@@ -77,7 +77,7 @@ _PROMOTION_TABLE = [
     (Promotes.TO_COMMON, "self vec1 vec2", "addr"),
     (Promotes.TO_COMMON, "self target", "mse_loss"),
     (Promotes.TO_COMMON, "self sorted_sequence boundaries", "searchsorted bucketize"),
-    (Promotes.TO_COMMON, "tensors", "cat concat concatenate stack einsum"),
+    (Promotes.TO_COMMON, "tensors", "cat concat concatenate stack"),
     (
         Promotes.TO_FLOAT,
         "self",

@@ -7,13 +7,16 @@ import torch
 from onnxscript import opset23
 
 from dispatch._torch.internals import statically_known_true, sym_eq
+from dispatch.graph.reading import CLEARS
 from dispatch.matching.overload import Decomposition
+from dispatch.overloads.branching import provided_that
 from dispatch.overloads.registering import register
-from dispatch.overloads.types import Float, FloatTensor, Real
+from dispatch.overloads.types import Float, FloatTensor, Real, Size
 from dispatch.overloads.vocabulary import (
     BOOL,
     DOUBLE,
     FLOAT,
+    INT64,
     Tensor,
     Value,
     aten,
@@ -95,7 +98,9 @@ def attention(
     if attn_mask is None:
         return op.MatMul(op.Softmax(scores, axis=-1), value)
     bias, sight = _bias_and_sight(attn_mask, query)
-    return op.MatMul(op.Softmax(scores + bias, axis=-1), value) * sight
+    result = op.MatMul(op.Softmax(scores + bias, axis=-1), value) * sight
+    result.producer().meta[CLEARS] = True
+    return result
 
 
 def _fits_one_node(
@@ -159,3 +164,23 @@ def attention_with_log_sums(
         query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=True
     )
     return result, scores.logsumexp(-1)
+
+
+@torch.library.custom_op("dispatch::broadcast_mask", mutates_args=())
+def broadcast_mask(mask: Tensor, dim: int, size: int) -> Tensor:
+    """Like `expand` along one axis, but capture does not ask whether that axis has the size 1."""
+    return mask.expand(*mask.shape[:dim], size, *mask.shape[dim:][1:]).clone()
+
+
+@broadcast_mask.register_fake
+def _(mask: Tensor, dim: int, size: int) -> Tensor:
+    return mask.new_empty(*mask.shape[:dim], size, *mask.shape[dim:][1:])
+
+
+@register("dispatch::broadcast_mask")
+def expand_mask(mask: Real, dim: int, size: Size) -> Value:
+    """Expand alone would also broadcast the scores, where eager raises."""
+    own, wanted = size_of(mask, dim), op.Reshape(op.Cast(size, to=INT64), [1])
+    fits = op.Or(op.Equal(own, wanted), op.Equal(own, 1))
+    wanted = provided_that(fits, "a mask that broadcasts to attention's scores", wanted)
+    return op.Expand(mask, op.Concat(wanted, *[[1]] * (-dim - 1), axis=0))

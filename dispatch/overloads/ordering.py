@@ -16,6 +16,7 @@ from dispatch.overloads.vocabulary import (
     INT64,
     Tensor,
     Value,
+    is_static,
     moved_last,
     op,
     positions,
@@ -24,6 +25,8 @@ from dispatch.overloads.vocabulary import (
 
 # A dynamic size is searched in this many steps, which is enough for 10 ** 12 elements.
 _DYNAMIC_STEPS = 40
+# Up to this many values, comparing with each is quicker than a search.
+_FEW_VALUES = 32
 
 
 @register("aten::sort.stable")
@@ -82,14 +85,20 @@ def nanmedian(self: RealTensor, dim: int, keepdim: bool) -> list[Tensor]:
 @Decomposition
 def median_of_all(self: RealTensor) -> Any:
     """torchlib has no function. It is the median of the flattened tensor."""
-    return median(self.reshape(-1), 0, False)[0]
+    if is_static(self.numel()) or not self.is_floating_point():
+        return median(self.reshape(-1), 0, False)[0]
+    return torch.where(self.isnan().any(), torch.nan, nanmedian_of_all(self))
 
 
 @register("aten::nanmedian")
 @Decomposition
 def nanmedian_of_all(self: RealTensor) -> Any:
     """torchlib has no function. It is `nanmedian` of the flattened tensor."""
-    return nanmedian(self.reshape(-1), 0, False)[0]
+    flat = self.reshape(-1)
+    if not is_static(self.numel()) and self.is_floating_point():
+        # A further NaN changes nothing, and is eager's answer if there is no other element.
+        flat = torch.cat([flat, flat.new_full([1], torch.nan)])
+    return nanmedian(flat, 0, False)[0]
 
 
 @register("aten::mode")
@@ -135,6 +144,27 @@ def searchsorted(
 def bucketize(self: Real, boundaries: Real, *, out_int32: bool, right: bool) -> Value:
     """The built-in forms compare with every boundary, or take no 0-d tensor."""
     return searchsorted(boundaries, self, out_int32=out_int32, right=right)
+
+
+@register("aten::isin.Tensor_Tensor")
+@Decomposition
+def isin(
+    elements: RealTensor, test_elements: RealTensor, *, assume_unique: bool, invert: bool
+) -> Tensor:
+    """torch's decomposition needs a value to test against, and its search is misled by NaN."""
+    dtype = torch.result_type(elements, test_elements)
+    x, values = elements.to(dtype), test_elements.to(dtype).reshape(-1)
+    if is_static(values.numel()) and values.numel() <= _FEW_VALUES:
+        found = (x[..., None] == values).any(-1)
+    else:
+        ascending = (
+            torch.where(values.isnan(), torch.inf, values) if x.is_floating_point() else values
+        )
+        ascending = ascending.sort().values
+        places = torch.searchsorted(ascending, x)
+        padded = torch.cat([ascending, ascending.new_zeros(1)])
+        found = (padded[places] == x) & (places < _count_numbers(values, 0)[0])
+    return ~found if invert else found
 
 
 @register("aten::unique_consecutive")

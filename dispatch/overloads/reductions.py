@@ -10,7 +10,7 @@ import torch
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
 from dispatch.overloads.types import FloatTensor, Real, RealTensor
-from dispatch.overloads.vocabulary import BOOL, INT32, Tensor, Value, by_torch, is_static, op
+from dispatch.overloads.vocabulary import BOOL, INT32, Tensor, Value, aten, by_torch, is_static, op
 
 _WITH_FLOAT32_RANGE = [torch.float32, torch.bfloat16]
 
@@ -172,3 +172,12 @@ def mean_of_dynamic_size(
     """The mean of nothing is NaN, which ReduceMean leaves open. Nor has a 0-d tensor an axis."""
     total = self.to(torch.promote_types(self.dtype, torch.float32)).sum(dim, keepdim)
     return (total / math.prod(_reduced_sizes(self, dim))).to(self.dtype)
+
+
+@register(["aten::trapezoid.dx", "aten::trapz.dx"], when=lambda y, dim: not is_static(y.shape[dim]))
+@Decomposition
+def trapezoid(y: FloatTensor, *, dx: float, dim: int) -> Tensor:
+    """torch's form selects the first and the last element, which an empty axis lacks."""
+    first, last = (aten.slice(y, dim, *bounds).sum(dim) for bounds in [(0, 1), (-1, None)])
+    result: Tensor = (y.sum(dim) - (first + last) * 0.5) * dx
+    return result

@@ -205,6 +205,31 @@ def test_a_failure_names_the_users_line_and_a_way_out(function, shapes, line, wa
     assert way in found.help
 
 
+def test_a_sparse_result_is_refused():
+    def as_sparse(at, values):
+        return torch.sparse_coo_tensor(at, values, (3, 3))
+
+    (found,) = refusal(as_sparse, torch.tensor([[0, 1], [2, 0]]), torch.ones(2)).diagnostics
+    assert "sparse" in str(found)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_an_encoder_treats_padding_as_eager_does(is_causal):
+    class Encoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.TransformerEncoder(
+                nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1
+            )
+
+        def forward(self, x, padding):
+            future = torch.ones(4, 4, dtype=torch.bool).triu(1) if is_causal else None
+            return self.layers(x, future, padding)
+
+    padding = torch.arange(4) >= torch.tensor([[4], [2]])
+    export_right(Encoder().eval(), torch.randn(2, 4, 8), padding)
+
+
 def test_a_sparse_input_is_refused_with_a_way_out():
     (found,) = refusal(lambda a, x: a @ x, torch.eye(3).to_sparse(), torch.ones(3, 2)).diagnostics
     assert "indices and values" in found.help
@@ -221,5 +246,5 @@ def test_a_dynamic_axis_of_an_attention_mask_may_be_one(opset):
     for shape in [(3, 1, 1, 5), (1, 1, 5, 5), (3, 1, 5, 1)]:
         mask = torch.randn(shape)
         torch.testing.assert_close(run(q, mask)[0], attend(q, mask))
-    with pytest.raises(Exception, match="out of data bounds"):
+    with pytest.raises(Exception, match="requires a mask that broadcasts"):
         run(q, torch.randn(3, 1, 7, 5))

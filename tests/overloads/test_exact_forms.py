@@ -85,3 +85,45 @@ def test_a_function_through_zero_keeps_its_sign(dtype):
 def test_the_margin_loss_of_one_row_is_a_scalar():
     loss = torch.nn.MultiLabelMarginLoss(reduction="none")
     export_right(loss, torch.randn(4), torch.tensor([3, 0, -1, 1]))
+
+
+def padded_attention(x):
+    return functional.scaled_dot_product_attention(x, x, x, x[..., :1].mT > 0)
+
+
+NEARLY_FULL = torch.tensor([[32766], [5]], dtype=torch.int16)
+RARE = {
+    "einsum sums a lone axis in int64": (
+        lambda x, y: torch.einsum("...i,...i->...", x, y),
+        NEARLY_FULL,
+        torch.tensor([True, True]),
+    ),
+    "a byte as an index is a mask": (
+        lambda x, index: (x[index], x[:, index], x[:index]),
+        torch.randn(4, 5),
+        torch.tensor(2, dtype=torch.uint8),
+    ),
+    "a blind query gets a zero without a sign": (
+        lambda x: 1 / padded_attention(x),
+        -torch.ones(1, 2, 3),
+    ),
+    "NaN outranks infinity in logsumexp": (
+        lambda x: (x.logsumexp(-1), x.bfloat16().logsumexp(-1)),
+        torch.tensor([[0, torch.inf, torch.nan], [0, torch.inf, 1], [-torch.inf] * 3, [90, 91, 2]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RARE)
+def test_rare_inputs(name):
+    function, *args = RARE[name]
+    export_right(function, *args)
+
+
+def test_an_empty_batch_leaves_running_statistics_alone():
+    def statistics(x):
+        mean, variance = x.new_zeros(3), x.new_ones(3)
+        return functional.batch_norm(x, mean, variance, training=True), mean, variance
+
+    program = export_right(statistics, torch.randn(4, 3), dynamic_shapes=({0: "n"},))
+    assert difference(program, statistics, torch.randn(0, 3)) is None

@@ -120,3 +120,14 @@ def test_the_ranges_of_a_program_are_guarded(lowest):
 )
 def test_what_always_holds_or_stops_by_itself_gains_no_node(model):
     assert not guards(dispatch.export(model, (torch.rand(6),), dynamic_shapes=N))
+
+
+@pytest.mark.parametrize("branches", [False, True])
+def test_squeezing_an_axis_that_has_one_element_more_than_an_empty_one(branches):
+    def padded(x):
+        x = -x if branches and x.sum() > 0 else x
+        return torch.nn.functional.pad(x, (0, 1)).squeeze(0)
+
+    program = dispatch.export(padded, (torch.ones(3),), dynamic_shapes=N, verify=False)
+    assert right_or_stopped(program, padded, torch.ones(1)) == "right"
+    right_or_stopped(program, padded, torch.ones(0))

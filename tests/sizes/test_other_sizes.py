@@ -62,6 +62,9 @@ RESIZED = {
     "distances": (lambda x: (torch.cdist(x, x, 1), torch.pdist(x)), (3, 4), (1, 2), (150, 9)),
     "einsum": (lambda x: torch.einsum("...i->i", x), (2, 3, 4), (1, 5, 2)),
     "histogram": (lambda x: tuple(torch.histogram(x, 3)), (3, 4), (5, 7)),
+    "medians": (lambda x: (x.median(), x.log().nanmedian(), x.log().median()), (3, 4), (0, 2)),
+    "members": (lambda x: torch.isin(x.round(), x[2:].round().log().exp()), (6, 4), (2, 3), (9, 9)),
+    "trapezoid": (lambda x: torch.trapezoid(x, dx=2), (3, 4), (2, 0), (2, 1), (1, 9)),
     "empty example": (lambda x: x.flip(1).cos(), (2, 0, 3), (4, 5, 6)),
 }
 

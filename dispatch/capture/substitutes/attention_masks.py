@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.nn import functional
 
+from dispatch.overloads.attention import broadcast_mask
 from dispatch.overloads.vocabulary import aten, is_static
 
 
@@ -29,14 +29,8 @@ def _attention(
         scores = *query.shape[:-1], key.shape[-2]
         for axis in range(-attn_mask.ndim, 0):
             size, wanted = attn_mask.shape[axis], scores[axis]
-            if not is_static(size) and not is_static(wanted) and str(size) != str(wanted):
-                # A size that is neither 1 nor the wanted one, which eager refuses, ends the run.
-                places = torch.arange(wanted)
-                is_one, is_wanted = (
-                    torch.scalar_tensor(size, dtype=torch.int64) == n for n in (1, wanted)
-                )
-                rows = torch.where(is_wanted, places, torch.where(is_one, 0, size))
-                attn_mask = attn_mask.index_select(axis, rows)
+            if not is_static(size) and str(size) != str(wanted):
+                attn_mask = broadcast_mask(attn_mask, axis, wanted)
     return functional.scaled_dot_product_attention(query, key, value, attn_mask, *args, **kwargs)
 
 

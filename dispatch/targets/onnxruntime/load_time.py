@@ -30,6 +30,8 @@ def work_around(editor: Editor, has_accurate_layer_norm: bool = True) -> None:
                     _insert_barrier(editor, node, position)
         if node.op_type == "MatMul":
             _multiply_by_column(editor, node)
+        elif node in show_signs and reading.CLEARS in node.meta:
+            zero_signs.drop_sign(editor, node)
         elif node.op_type in ("Add", "Sub", "Mul", "Div"):
             _keep_nearly_neutral(editor, node, node in show_signs)
         elif node.op_type == "Sqrt" and normalisations.is_near_miss(node, has_accurate_layer_norm):

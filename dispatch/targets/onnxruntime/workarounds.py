@@ -32,14 +32,9 @@ def passes(judge: Judge, provider: str | None, quirks: Quirks) -> list[Pass]:
     """Return the workarounds for a provider, or for any provider if it is None."""
 
     def workaround(fault: str, change: Callable[[Editor], None]) -> Pass:
-        def apply(model: ir.Model) -> None:
-            change(editor := Editor(model, judge.is_legal))
-            pruning.prune(editor.model)
-
-        return Pass(f"the workaround for ONNX Runtime's {fault}", apply)
+        return as_pass(f"the workaround for ONNX Runtime's {fault}", change, judge)
 
     def keep_roundings(editor: Editor) -> None:
-        fill_types(editor)
         if provider in (CPU, None):
             half_rounding.keep(editor, in_layers=provider == CPU)
 

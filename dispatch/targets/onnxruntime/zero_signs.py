@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from dispatch.graph.editing import Editor
 from dispatch.graph.reading import all_nodes, made_by, operand
+from dispatch.targets.onnxruntime.accuracy_quirks import Steps
 from dispatch.targets.onnxruntime.bad_fusions import number
 
 # The position of the operand that an operator may divide by. signbit and atan2 divide too.
@@ -55,6 +56,12 @@ def _erases_by_number(node: ir.Node) -> bool:
         exponent = number(node.inputs[1])
         return exponent is not None and exponent % 2 != 1
     return node.op_type in ("Add", "Sub") and any(map(number, node.inputs))
+
+
+def drop_sign(editor: Editor, node: ir.Node) -> None:
+    """Turn -0 into 0 by adding 0. The runtime would remove an Add that does so."""
+    steps = Steps(editor, node)
+    steps.commit(steps("Sum", steps.again(node.inputs), 0))
 
 
 def select_exactly(editor: Editor, where: ir.Node) -> None:

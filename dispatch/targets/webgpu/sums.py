@@ -40,7 +40,7 @@ def running_sum_by_blocks(steps: Steps) -> list[ir.Value] | None:
     """Sum within blocks, and add to each the total of the blocks before it."""
     node, vector = steps.node, steps.editor.integers
     given, rank = constant(node.inputs[1]), len(sizes_of(node.inputs[0]) or ())
-    if given is None or not rank or attribute(node, "exclusive") or attribute(node, "reverse"):
+    if given is None or not rank:
         return None
     axis, x = given.item() % rank, steps.cast(operand(node, 0), _WIDE)
     sizes, floats = typed(_INT64, None), typed(_WIDE, None)
@@ -60,8 +60,13 @@ def running_sum_by_blocks(steps: Steps) -> list[ir.Value] | None:
     padded = steps("Pad", x, amounts, like=floats)
     around = sizes_between(0, axis), sizes_between(axis + 1, rank)
     shape = steps("Concat", around[0], count, width, around[1], axis=0)
-    within = running_sum(steps("Reshape", padded, shape, **_zero_is_a_size(steps)), axis + 1)
-    totals = steps("Slice", within, vector([-1]), width, vector([axis + 1]))
+    blocks = steps("Reshape", padded, shape, **_zero_is_a_size(steps))
+    within = running_sum(blocks, axis + 1)
+    inclusive = (
+        running_sum(blocks, axis + 1, exclusive=0) if attribute(node, "exclusive") else within
+    )
+    bounds = (vector([0]), vector([1])) if attribute(node, "reverse") else (vector([-1]), width)
+    totals = steps("Slice", inclusive, *bounds, vector([axis + 1]))
     whole = steps("Add", within, running_sum(totals, axis, exclusive=1))
     flat = steps("Reshape", whole, steps("Shape", padded, like=sizes), **_zero_is_a_size(steps))
     result = steps("Slice", flat, vector([0]), length, vector([axis]), like=x)

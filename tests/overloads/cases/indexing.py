@@ -51,6 +51,8 @@ CASES = joined(
         ("median.dim nanmedian.dim", odd, 1),
         ("median nanmedian", odd),
         ("median", whole),
+        ("isin.Tensor_Tensor", odd, odd.repeat(3, 3)[1:]),
+        ("isin.Tensor_Tensor", whole, whole[0], {"invert": True}),
         ("mode", places),
         ("hash_tensor", odd),
         ("hash_tensor", big, [0], {"keepdim": True}),

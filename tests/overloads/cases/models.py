@@ -49,6 +49,9 @@ def recurrent_cases(kind, *lengths, **options):
 CASES = {
     "aten::_grouped_mm": grouped_cases(torch.bfloat16),
     "dispatch::grouped_mm": grouped_cases(torch.float32),
+    "dispatch::broadcast_mask": [
+        (lambda mask: torch.ops.dispatch.broadcast_mask(mask > 0, -2, 3), torch.randn(2, 1, 4))
+    ],
     "transformers::grouped_mm_fallback": [
         (torch.ops.transformers.grouped_mm_fallback, torch.randn(30, 5), torch.randn(3, 5, 2), ENDS)
     ],

@@ -84,6 +84,8 @@ CASES = joined(
             (lambda x: x.any(1), mask, DYNAMIC),
         ],
         "aten::any.dims": [(lambda x: aten.any.dims(x[x[:, 0] > 99], [0, 1], True), x)],
+        "aten::trapezoid.dx": [(lambda x: torch.trapezoid(x[x[:, 0] > 99], dx=2, dim=0), x)],
+        "aten::trapz.dx": [(lambda x: torch.trapz(x), x, DYNAMIC)],
         "aten::mean": [(lambda x: x[x > 99].mean(), x)],
         "aten::mean.dim": [(lambda x: x[x[:, 0] > 99].mean(0), x)],
     },

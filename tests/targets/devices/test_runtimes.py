@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+from onnxscript import opset18
 from torch.nn import functional
 
 import dispatch
@@ -64,7 +65,12 @@ def test_wasm_is_handed_the_file_of_weights(tmp_path):
 
 def test_functions_keep_their_digits_on_webgpu(tmp_path):
     names = "tanh sinh atan atanh asinh acosh asin acos erf log1p relu".split()
-    functions = [*(getattr(torch, name) for name in names), functional.softplus, functional.elu]
+    functions = [
+        *(getattr(torch, name) for name in names),
+        functional.softplus,
+        functional.elu,
+        functional.silu,
+    ]
     sizes = torch.cat([torch.logspace(-20, 1.5, 44), torch.tensor([1, torch.nan])])
 
     def logarithms(x):
@@ -114,6 +120,26 @@ def test_long_sums_keep_their_digits_on_webgpu(dtype, tmp_path):
     run_beside_eager("webgpu", sums, x, tmp_path, verify=False, dynamic_shapes=ROWS)
 
 
+@pytest.mark.parametrize("form", [{"exclusive": 1}, {"reverse": 1}, {"exclusive": 1, "reverse": 1}])
+def test_every_form_of_a_long_running_sum_on_webgpu(form, tmp_path):
+    runner, path, registry = (
+        runner_of("webgpu"),
+        tmp_path / "m.onnx",
+        dispatch.Registry.from_torchlib(),
+    )
+    registry.register(
+        "aten::cumsum", lambda self, dim, dtype=None: opset18.CumSum(self, dim, **form)
+    )
+    x = torch.full((70_001,), 0.1)
+    dispatch.export(
+        lambda x: x.cumsum(0), (x,), path, target="webgpu", registry=registry, verify=False
+    )
+    expected = x.cumsum(0) - x * form.get("exclusive", 0)
+    (actual,) = runner.load(str(path))({"x": x.numpy()})
+    expected = expected.flip(0) if "reverse" in form else expected
+    assert comparing.difference([torch.from_numpy(actual.copy())], [expected]) is None
+
+
 def test_a_layer_passes_nan_on_webgpu(tmp_path):
     layers = torch.nn.Linear(4, 4), torch.nn.ReLU(), torch.nn.Linear(4, 4)
     x = torch.tensor([[1, 2, 3, 4], [1, torch.nan, 3, 4]])
@@ -124,7 +150,12 @@ def test_a_layer_passes_nan_on_webgpu(tmp_path):
 def test_small_cases_that_kernels_get_wrong(target, tmp_path):
     def together(x):
         product = torch.addmm(x, x[:, :0], x[:0], beta=0.5)
-        return product, (x * 20).byte(), torch.addr(x[0, 0], x[0], x[1])
+        return (
+            product,
+            (x * 20).byte(),
+            torch.addr(x[0, 0], x[0], x[1]),
+            x[0, 0].abs().byte().expand(2, 3),
+        )
 
     run_beside_eager(target, together, tensor(), tmp_path)
 

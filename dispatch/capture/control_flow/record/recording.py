@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import sympy
 import torch
 
 from dispatch._torch import interception, internals
@@ -227,8 +228,13 @@ class Recorder:
     def _squeeze(self, tensor: torch.Tensor, dim: Any = None) -> Any:
         """torch keeps an axis whose size it does not know, where eager drops one of size 1."""
         named = range(tensor.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
-        lost = [axis for axis in named if tensor.ndim and tensor.shape[axis] == 1]
-        lost = [axis % tensor.ndim for axis in lost]
+        named = [axis % tensor.ndim for axis in named if tensor.ndim]
+        # torch's symbols are positive, so it does not ask whether n + 1 is 1.
+        unasked = [axis for axis in named if _is_taken_for_longer(tensor.shape[axis])]
+        if unasked:
+            # This drops nothing, and shows that these axes are taken not to be 1.
+            tensor = self._record(aten.squeeze.dims, (tensor, unasked), {})
+        lost = [axis for axis in named if tensor.shape[axis] == 1]
         if all(type(tensor.shape[axis]) is int for axis in lost) and lost:
             return self._record(aten.squeeze.dims, (tensor, lost), {})
         shape = [size for axis, size in enumerate(tensor.shape) if axis not in lost]
@@ -272,3 +278,9 @@ class Recorder:
 
 def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
     return storage_of(tensor), str((tensor.shape, tensor.stride(), tensor.storage_offset()))
+
+
+def _is_taken_for_longer(size: Any) -> bool:
+    if type(size) is int or internals.depends_on_data(size):
+        return False
+    return bool(sympy.Ne(internals.expression_of(size), 1) is sympy.true)
