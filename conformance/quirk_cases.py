@@ -76,6 +76,8 @@ def _empty_inputs():
         "matmul, batch": product(torch.matmul, (6, 30, -1), (6, -1, 20)),
         "matmul, broadcast": product(torch.matmul, (3, 1, 3, -1), (1, 2, -1, 2)),
         "matmul, vector": product(torch.matmul, (2, 40, -1), (-1,)),
+        "matmul, no rows": of_one(lambda x: x @ x.sum(0), *rows),
+        "halves": of_one(F.glu, *rows, (3, 0)),
         "matmul, matrices": product(torch.matmul, (40, -1), (-1, 20)),
         "matmul, int8": product(torch._int_mm, (40, -1), (-1, 24), dtype=torch.int8),
         "addmm": product(lambda a, b: torch.addmm(b.sum(0) + 1, a, b), (40, -1), (-1, 20)),

@@ -63,7 +63,7 @@ def branch_node(condition: Any, then: Any, otherwise: Any, operands: Sequence[An
         "then_branch": _graph(then, [], operands),
         "else_branch": _graph(otherwise, [], operands),
     }
-    return _node("If", [condition], arms, len(then.outputs))
+    return _node("If", [_value(condition)], arms, len(then.outputs))
 
 
 @register(loop)
@@ -73,10 +73,16 @@ def loop_node(count: Any, body: Any, carried: Sequence[Any], operands: Sequence[
     graph = _graph(body, body.inputs[: len(carried) + 1], operands)
     truth = ir.TensorType(ir.DataType.BOOL)
     graph.inputs.insert(1, ir.Value(name=_name(), type=truth, shape=ir.Shape([])))
-    if isinstance(count, int):
-        (count,) = _node("Constant", [], {"value": ir.tensor(count, ir.DataType.INT64)}, 1)
-    (start,) = _node("Constant", [], {"value": ir.tensor(True)}, 1)
-    return _node("Loop", [count, start, *carried], {"body": graph}, len(body.outputs) - 1)
+    inputs = [_value(count), _value(True), *carried]
+    return _node("Loop", inputs, {"body": graph}, len(body.outputs) - 1)
+
+
+def _value(item: Any) -> Any:
+    """A size or a condition arrives as a plain number where capture could work it out."""
+    if not isinstance(item, int):
+        return item
+    dtype = ir.DataType.BOOL if isinstance(item, bool) else ir.DataType.INT64
+    return _node("Constant", [], {"value": ir.tensor(item, dtype)}, 1)[0]
 
 
 def _graph(function: Any, parameters: Sequence[ir.Value], operands: Sequence[Any]) -> ir.Graph:
@@ -84,7 +90,9 @@ def _graph(function: Any, parameters: Sequence[ir.Value], operands: Sequence[Any
         [ir.Value(name=_name(), type=value.type, shape=value.shape) for value in values]
         for values in (parameters, function.outputs)
     )
-    call = ir.Node(function.domain, function.name, [*inputs, *operands], outputs=outputs)
+    call = ir.Node(
+        function.domain, function.name, [*inputs, *map(_value, operands)], outputs=outputs
+    )
     return ir.Graph(inputs, outputs, nodes=[call], name=function.name)
 
 

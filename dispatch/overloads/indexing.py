@@ -84,6 +84,21 @@ def index_put_with_masks(
     return op.Where(op.Unsqueeze(mask, list(trailing)) if trailing else mask, values, self)
 
 
+def _may_broadcast_to_nothing(indices: Sequence[Tensor | None]) -> bool:
+    first, *rest = shapes = [tuple(index.shape) for index in indices if index is not None] or [()]
+    is_same = all(len(s) == len(first) and statically_known_true(sym_eq(s, first)) for s in rest)
+    has_elements = all(type(size) is int and size for shape in shapes for size in shape)
+    return not (is_same or has_elements or _has_mask(indices))
+
+
+@register(["aten::index_put", "aten::_unsafe_index_put"], when=_may_broadcast_to_nothing)
+def index_put_with_empty_indices(
+    self: AnyValue, indices: Sequence[Integer | None], values: AnyValue, accumulate: bool
+) -> Value:
+    """torchlib broadcasts the sizes 0 and 1 to 1, and so writes where eager does not."""
+    return core.aten_index_put(self, _as_positions(indices), values, accumulate)
+
+
 @register("aten::_index_put_impl")
 @Decomposition
 def index_put_unchecked(

@@ -36,8 +36,9 @@ def share(model: ir.Model) -> None:
             node.replace_input_with(0, _before_repair(node.inputs[0]) or node.inputs[0])
         elif _is_shareable(node) and (source := _before_repair(node.inputs[0])):
             (result,) = node.outputs
-            if source.dtype is result.dtype and not result.is_graph_output():
-                if result not in sensitive:
+            # If one reader needs the rounding, all get it: a remainder reads its divisor twice.
+            if source.dtype is result.dtype and source not in sensitive:
+                if not result.is_graph_output():
                     result.replace_all_uses_with(source)
     pruning.prune(model)
 

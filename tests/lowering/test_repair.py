@@ -79,6 +79,16 @@ def test_a_value_is_rounded_before_it_is_compared():
     )
 
 
+def test_a_divisor_is_rounded_for_each_of_its_readers():
+    def remainders(x):
+        divisor = x - 0.1
+        return torch.remainder(divisor.any(1, keepdim=True), divisor)
+
+    x = torch.linspace(-0.3, 0.09, 400).bfloat16().view(2, 100, 2)
+    program = export_right(remainders, x, dynamic_shapes=[[torch.export.Dim.AUTO] * 3])
+    assert torch.equal(load(program)(x)[0], remainders(x))
+
+
 def test_the_finished_graph_is_audited(monkeypatch):
     from dispatch.passes.rewrites import optimiser
 

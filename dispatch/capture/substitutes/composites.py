@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from dispatch._torch.internals import depends_on_data
 from dispatch.matching.arguments import example_of
 from dispatch.overloads import alignments, histograms
 from dispatch.overloads.vocabulary import aten, in_the_example, is_static
@@ -168,6 +169,19 @@ def _multilabel_margin_loss(input: Tensor, target: Tensor, *args: Any, **kwargs:
     return torch.nn.functional.multilabel_margin_loss(*rows, *args, **kwargs).reshape(())
 
 
+def _diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    """torch asks, again and again, about a length that only the data gives."""
+    parts = [item for item in (prepend, input, append) if item is not None]
+    if n < 1 or not any(item.ndim and depends_on_data(item.shape[dim]) for item in parts):
+        return torch.diff(input, n, dim, prepend, append)
+    x = torch.cat(parts, dim)
+    for _ in range(n):
+        places = torch.arange(torch.sym_max(x.shape[dim] - 1, 0), device=x.device)
+        later, earlier = x.index_select(dim, places + 1), x.index_select(dim, places)
+        x = later ^ earlier if x.dtype is torch.bool else later - earlier
+    return x
+
+
 def _narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     if not isinstance(start, Tensor):
         return input.narrow(dim, start, length)
@@ -241,6 +255,7 @@ _FUNCTIONS_AND_METHODS: dict[str, Callable[..., Any]] = {
     "allclose": _allclose,
     "cov": _cov,
     "corrcoef": _corrcoef,
+    "diff": _diff,
     "histogram": _histogram,
     "narrow": _narrow,
     "tensor_split": _tensor_split,

@@ -142,6 +142,23 @@ def pad_summed_axis(steps: Steps) -> list[ir.Value] | None:
     return [steps("Mul", product, steps.cast(has_terms, product.dtype))]
 
 
+def vector_as_column(steps: Steps) -> list[ir.Value] | None:
+    """Give a vector on the right the axis that MatMul would add, and take that away again."""
+    left, vector = (operand(steps.node, side) for side in (0, 1))
+    if _rank(vector) != 1 or not _uncertain(sizes_of(left), range(_rank(left) - 1)):
+        return None
+    last, result = steps.editor.integers([-1]), steps.node.outputs[0]
+    like = typed(vector.dtype, ir.Shape([*(vector.shape or ()), 1]))
+    column = steps("Unsqueeze", vector, last, like=like)
+    (product,) = steps.repeat([left, column], [typed(result.dtype, None)])
+    return [steps("Squeeze", product, last, like=result)]
+
+
+def _splits_nothing(node: TypedNode) -> bool:
+    is_even = node.attribute("num_outputs") is not None
+    return is_even and bool(_uncertain(node.shape(), [node.attribute("axis", 0)]))
+
+
 def _other_axes(node: ir.Node, default: int | None) -> list[int]:
     axis, rank = attribute(node, "axis", default), _rank(operand(node, 0))
     return [] if axis is None else [other for other in range(rank) if other != axis % rank]
@@ -196,6 +213,9 @@ _ENDS = "ONNX Runtime's {node} ends the process on an empty input"
 _LEAVES = "ONNX Runtime's {node} leaves its result unwritten when it sums over nothing"
 _MULTI_HEAD = "com.microsoft::MultiHeadAttention"
 _PIXELS, _STEPS = stop("pixels", _spatial_axes), stop("a time step", lambda node: [0])
+EMPTY_SPLIT = Quirk(
+    "Split", Effect.FAILS, "{node} cannot cut an empty axis into equal parts", when=_splits_nothing
+)
 QUIRKS = [
     Quirk(op_types, Effect.WRONG, reason, when=may_be_empty, fixed_in=fixed_in, workaround=mend)
     for op_types, reason, fixed_in, mend in [
@@ -212,6 +232,7 @@ QUIRKS = [
         ("DFT", _ENDS, (1, 31), stop("a sample", _transformed_axis)),
         ("Unique", _ENDS, None, stop("elements", lambda node: _other_axes(node, None))),
         ("MatMul", _LEAVES, (1, 20), pad_summed_axis),
+        ("MatMul", "{node} of a vector needs rows", (1, 32), vector_as_column),
         ("MatMulInteger", _LEAVES, None, pad_summed_axis),
         (_REDUCTIONS, "{node} ignores a negative axis", (1, 32), _count_axes_from_the_start),
     ]
@@ -231,6 +252,7 @@ QUIRKS = [
         when=lambda node: node.attribute("beta", 1) != 1 and may_be_empty(node),
         fixed_in=(1, 32),
     ),
+    EMPTY_SPLIT._replace(fixed_in=(1, 32)),
     Quirk("Einsum", Effect.WRONG, _ENDS, when=lambda n: may_be_empty(n) and not _is_copy(n)),
     Quirk("InstanceNormalization", Effect.WRONG, _ENDS, ["float16"], may_be_empty),
 ]

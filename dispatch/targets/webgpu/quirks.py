@@ -15,6 +15,7 @@ from dispatch.targets.webgpu import sums
 
 _FEWEST_FLASH_QUERIES = 32
 _LONGEST_RUNNING_SUM = 4096
+_USUAL_EPSILON = float(np.float32(1e-5))
 _FLOATS = ("float16", "float32")
 # What may stand between attention's Softmax and its MatMul.
 _KEEPING = ("Cast", "Where", "Reshape", "Expand")
@@ -104,6 +105,22 @@ def _addend_as_vector(steps: Steps) -> list[ir.Value]:
     return steps.repeat([*factors, steps("Reshape", addend, steps.editor.integers([1]), like=like)])
 
 
+def _epsilon_ratio(node: TypedNode) -> float:
+    return float(np.float32(node.attribute("epsilon", _USUAL_EPSILON))) / _USUAL_EPSILON
+
+
+def _can_be_scaled(node: TypedNode) -> bool:
+    """A larger factor, or any in float16, could make the squares overflow."""
+    return node.inputs[0] == "tensor(float)" and _epsilon_ratio(node) > 1e-4
+
+
+def _with_usual_epsilon(steps: Steps) -> list[ir.Value]:
+    """Scaling the input by s and epsilon by s squared changes no result."""
+    x, *rest = steps.node.inputs
+    factor = (_USUAL_EPSILON / attribute(steps.node, "epsilon")) ** 0.5
+    return steps.repeat([steps("Mul", x, factor), *rest], epsilon=_USUAL_EPSILON)
+
+
 def _weighs_values(value: ir.Value) -> bool:
     """Say whether a value is attention's weights, which are too large to copy for a rare case."""
     return any(
@@ -142,7 +159,21 @@ BROADCASTING_AND = Quirk(
     when=_broadcasts_flags,
     workaround=_and_by_choice,
 )
+_STALE_EPSILON = "WebGPU's {node} reuses a shader that it compiled for another epsilon"
 QUIRKS = [
+    Quirk(
+        "InstanceNormalization",
+        Effect.WRONG,
+        _STALE_EPSILON,
+        when=lambda node: _epsilon_ratio(node) != 1 and _can_be_scaled(node),
+        workaround=_with_usual_epsilon,
+    ),
+    Quirk(
+        "InstanceNormalization",
+        Effect.WRONG,
+        _STALE_EPSILON,
+        when=lambda node: _epsilon_ratio(node) != 1 and not _can_be_scaled(node),
+    ),
     Quirk(
         "com.microsoft::MultiHeadAttention com.microsoft::GroupQueryAttention",
         Effect.WRONG,
@@ -190,9 +221,11 @@ QUIRKS = [
             ("ReduceMax ReduceMin", empty_inputs.pad_every_axis),
             ("TopK", empty_inputs.pad_rows),
             ("Softmax", _softmax_of_nothing),
+            ("MatMul", empty_inputs.vector_as_column),
             ("MatMul", _product_over_nothing),
         ]
     ),
+    empty_inputs.EMPTY_SPLIT,
     Quirk(
         "Conv AveragePool MaxPool InstanceNormalization",
         Effect.LIMITED,

@@ -518,3 +518,9 @@ def pasted_between_bounds_from_a_tensor(x, box):
     canvas, start, end = torch.zeros(6), max(box[0], 0), min(box[1], 6)
     canvas[start:end] = x[: end - start]
     return canvas
+
+
+@case([(R(9),), (-R(9).abs(),), (T([1.0, *[-1] * 8]),), (R(9).abs(),)])
+def steps_between_chosen_places(x):
+    places = torch.where(x > 0)[0]
+    return places.diff(prepend=places[:1]), places.diff() * 2 + places[1:], x[places].half().diff(2)

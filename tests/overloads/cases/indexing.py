@@ -29,6 +29,7 @@ CASES = joined(
     calls(
         ("index.Tensor", x, [rows[:2], ends]),
         ("index_put _unsafe_index_put", x, [rows[:2], ends], x[0, :2]),
+        ("index_put _unsafe_index_put", x, [rows[:0, None], rows[None, :2]], x[0, 0]),
         ("_index_put_impl", x, [rows], x, True),
         ("masked_select", x, mask[0]),
         ("nonzero", wide * 1e-300),

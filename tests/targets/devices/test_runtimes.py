@@ -163,7 +163,8 @@ def test_small_cases_that_kernels_get_wrong(target, tmp_path):
 @pytest.mark.parametrize("target", ["webgpu", "wasm"])
 def test_an_empty_axis_gives_eagers_answer_or_names_a_guard(target, tmp_path):
     def together(x):
-        return x.amax(1), x.softmax(1), x.T @ x, x.topk(2).values, x.squeeze(0)
+        products = x.T @ x, x @ x.sum(0), functional.glu(x.repeat(2, 1), 0)
+        return x.amax(1), x.softmax(1), x.topk(2).values, x.squeeze(0), *products
 
     runner, path = runner_of(target), tmp_path / "model.onnx"
     program = torch.export.export(as_module(together), (tensor(),), dynamic_shapes=[{0: AUTO}])
@@ -181,3 +182,10 @@ def test_masks_that_broadcast_in_different_ways_are_joined_rightly(tmp_path):
         return rows & columns, columns & rows, both & rows, columns & both, columns | rows
 
     run_beside_eager("webgpu", masks, tensor(torch.float32, 4, 8), tmp_path, verify=False)
+
+
+def test_each_normalisation_keeps_its_epsilon_on_webgpu(tmp_path):
+    def normalised(x):
+        return [functional.group_norm(x * 1e-3, 2, eps=eps) for eps in (1e-5, 1e-6, 0.5, 0.0)]
+
+    run_beside_eager("webgpu", normalised, tensor(torch.float32, 2, 4, 8), tmp_path, verify=False)
