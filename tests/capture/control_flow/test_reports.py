@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import dispatch
+from dispatch.overloads import control_flow
 from tests import helpers
 from tests.capture.control_flow import cases
 
@@ -177,3 +178,14 @@ def test_hooks_that_a_model_adds_on_its_first_call_are_not_doubled(threshold):
     model = Lazy().eval()
     program = dispatch.export(model, (X,))
     assert torch.equal(helpers.load(program)(X)[0], X * 2) and torch.equal(model(X), X * 2)
+
+
+def test_a_condition_that_capture_has_settled_may_be_a_plain_bool():
+    def branching(x):
+        return x * 2 if x.sum() > 0 else x - 1
+
+    program = dispatch.export(branching, (X,), verify=False).exported_program
+    (node,) = program.graph.find_nodes(op="call_function", target=control_flow.branch)
+    node.update_arg(0, False)
+    program.graph_module.recompile()
+    assert torch.equal(helpers.load(dispatch.export(program, (), verify=False))(X)[0], X - 1)
