@@ -14,6 +14,7 @@ from dispatch._torch.internals import pytree
 from dispatch.capture import comparison
 from dispatch.capture.attributes import Attributes, random_state, set_random_state
 from dispatch.capture.source import Source
+from dispatch.capture.substitutes import encoders
 from dispatch.processes import child, time_limits
 
 
@@ -62,15 +63,22 @@ def run(
         unreadable: Attributes that raise if the last call reads them before it sets them.
     """
     module = source.model.module() if isinstance(source.model, ExportedProgram) else source.model
-    attributes = Attributes()
-    with undisturbed(), attributes.restoring(module):
-        for earlier in after:
-            with torch.random.fork_rng(devices=[]):
-                _call(module, earlier, program)
-        attributes.make_unreadable(unreadable)
-        if count is not None:
-            attributes.set_counters(count)
-        return _call(module, source, program)
+
+    def once() -> Run:
+        attributes = Attributes()
+        with undisturbed(), attributes.restoring(module):
+            for earlier in after:
+                with torch.random.fork_rng(devices=[]):
+                    _call(module, earlier, program)
+            attributes.make_unreadable(unreadable)
+            if count is not None:
+                attributes.set_counters(count)
+            return _call(module, source, program)
+
+    found = once()
+    return found._replace(
+        results=encoders.without_fast_paths_nan(module, found.results, lambda: once().results)
+    )
 
 
 def _call(module: torch.nn.Module, source: Source, program: ExportedProgram) -> Run:

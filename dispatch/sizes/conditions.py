@@ -94,6 +94,12 @@ class Condition(NamedTuple):
             return False
         return not claim.has(internals.Mod, internals.PythonMod)
 
+    @property
+    def is_torchs_test_for_nothing(self) -> bool:
+        """Whether one of torch's own layers asked only that some size is not 0."""
+        is_torchs = self.asker is not None and self.asker.co_filename.startswith(_TORCH + os.sep)
+        return is_torchs and isinstance(self.expression, sympy.Ne) and self.expression.rhs == 0
+
     def axes_among(self, axes: Sequence[Axis]) -> list[Axis]:
         """Return the axes that it is about."""
         known = by_symbol(axes)

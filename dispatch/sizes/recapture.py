@@ -115,7 +115,9 @@ def _is_frozen(captured: Captured, has_fixed_a_number: bool) -> bool:
     ):
         return True
     observers = graph.find_nodes(op="call_function", target=_FUSED_OBSERVER)
-    if observers or any(witness for _, witness in found.harms):
+    # torch's attention raises on an empty input outside its fast path, so no branch would help.
+    harms = [harm for harm in found.harms if not harm.condition.is_torchs_test_for_nothing]
+    if observers or any(harm.witness for harm in harms):
         return True
     symbols = {axis.symbol for axis in found.fixed}
     is_asked = any(

@@ -248,3 +248,22 @@ def test_a_dynamic_axis_of_an_attention_mask_may_be_one(opset):
         torch.testing.assert_close(run(q, mask)[0], attend(q, mask))
     with pytest.raises(Exception, match="requires a mask that broadcasts"):
         run(q, torch.randn(3, 1, 7, 5))
+
+
+def test_an_encoder_layer_takes_left_padding_and_needs_no_branch():
+    class Encoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+
+        def forward(self, x, padding):
+            return self.layer(x, src_key_padding_mask=padding)
+
+    # Verification cuts this down to one query that sees no key.
+    padding = torch.tensor([[1, 1, 0, 0, 0], [0, 0, 0, 0, 0]]).bool()
+    sizes = [{0: "batch", 1: "length"}] * 2
+    program = dispatch.export(
+        Encoder().eval(), (torch.randn(2, 5, 8), padding), dynamic_shapes=sizes
+    )
+    assert "If" not in [node.op_type for node in program.model.graph]
+    assert torch.backends.mha.get_fastpath_enabled()

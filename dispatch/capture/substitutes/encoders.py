@@ -1,14 +1,14 @@
-"""In inference, TransformerEncoder leaves padded positions out and gives zeros for them.
+"""The fast path of torch's transformer layers, which eager takes in inference and capture never.
 
-It does that with nested tensors, and never under capture, where those positions get other values.
+On it, TransformerEncoder leaves padded positions out and gives zeros for them.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.nn import TransformerEncoder
+from torch.nn import MultiheadAttention, TransformerEncoder
 
 
 @contextlib.contextmanager
@@ -19,6 +19,27 @@ def zeroing_padding(model: torch.nn.Module) -> Iterator[None]:
             if isinstance(encoder, TransformerEncoder) and _has_fast_path(encoder):
                 _hook(encoder, stack)
         yield
+
+
+def without_fast_paths_nan(
+    model: torch.nn.Module, results: list[torch.Tensor], rerun: Callable[[], list[torch.Tensor]]
+) -> list[torch.Tensor]:
+    """Put the slow path's value in the place of each NaN among eager's results.
+
+    For a query that sees no key, eager gives NaN only on the fast path.
+    """
+    has_attention = any(isinstance(layer, MultiheadAttention) for layer in model.modules())
+    is_enabled = has_attention and torch.backends.mha.get_fastpath_enabled()
+    if not is_enabled or not any(item.ne(item).any() for item in results):
+        return results
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        slow = rerun()
+    finally:
+        torch.backends.mha.set_fastpath_enabled(True)
+    if [item.shape for item in slow] != [item.shape for item in results]:
+        return slow
+    return [new.where(old.ne(old), old) for old, new in zip(results, slow, strict=True)]
 
 
 def _has_fast_path(encoder: Any) -> bool:

@@ -20,6 +20,7 @@ _FIRST_WITH_EINSUM = 12
 def work_around(editor: Editor, has_accurate_layer_norm: bool = True) -> None:
     """Change the model in place."""
     model = editor.model
+    measure_before_casts(editor)
     show_signs = set(zero_signs.nodes_whose_sign_shows(model.graph))
     for node in list(reading.all_nodes(model.graph)):
         if node.domain or node.graph is None:
@@ -41,6 +42,19 @@ def work_around(editor: Editor, has_accurate_layer_norm: bool = True) -> None:
             editor.replace(node, reading.operand(node, 0))
         elif node.op_type == "Where" and node in show_signs:
             zero_signs.select_exactly(editor, node)
+
+
+def measure_before_casts(editor: Editor) -> None:
+    """Remove each Cast that only Shape reads.
+
+    The runtime does so too, but forgets the new reader, and may then fuse its operand away.
+    """
+    for node in reversed(list(reading.all_nodes(editor.model.graph))):
+        if node.op_type == "Cast" and not node.domain:
+            readers = node.outputs[0].consumers()
+            if all(reader.op_type == "Shape" for reader in readers):
+                for reader in readers:
+                    reader.replace_input_with(0, node.inputs[0])
 
 
 def _is_idle(transpose: ir.Node) -> bool:

@@ -31,10 +31,11 @@ def restore(editor: Editor) -> None:
     shown = _shown_values(editor.model.graph)
     for node in unseen(editor, {*_PRODUCTS, *_INEXACT_IN_HALF, *_FORMS}):
         dtype = operand(node, 0).dtype
-        # A NaN that is lost inside a layer would have shown in every output.
+        # A NaN that is lost or made inside a layer changes every output.
         drops_nan = node.op_type in ("Relu", "Clip") and not assumptions.is_finite()
+        makes_nan = node.op_type in ("Asinh", "Acosh")
         if (
-            not (drops_nan or node.outputs[0] in shown)
+            not (drops_nan or makes_nan or node.outputs[0] in shown)
             or dtype not in (_HALF, _WIDE)
             or len(node.outputs) > 1
         ):

@@ -193,7 +193,7 @@ QUIRKS = [
         workaround=sums.running_sum_by_blocks,
     ),
     Quirk(
-        "ReduceSum ReduceMean ReduceL1 ReduceL2 ReduceSumSquare",
+        "ReduceSum ReduceMean ReduceL1 ReduceL2 ReduceSumSquare AveragePool GlobalAveragePool",
         Effect.WRONG,
         "WebGPU's {node} adds up in float16",
         dtypes=["float16"],

@@ -18,14 +18,19 @@ _MOST_BLOCKS = 1024
 def in_float32(steps: Steps) -> list[ir.Value] | None:
     """Add float16 up in float32, as eager does. In float16, adding 1 to 2048 changes nothing."""
     node, x = steps.node, operand(steps.node, 0)
-    shape, axes = sizes_of(x), long_sums.summed_axes(node)
-    sizes = [shape[axis] for axis in axes] if shape and axes else [None]
-    known = [size for size in sizes if isinstance(size, int)]
-    if (known == sizes and math.prod(known) <= _FEW_TERMS) or long_sums.is_only_tested(node):
+    # A square, or the sum behind a mean, can leave float16's range although the result does not.
+    if node.op_type in ("ReduceSum", "ReduceL1") and _is_harmless(node):
         return None
     like = typed(_WIDE, node.outputs[0].shape)
     (total,) = steps.repeat([steps.cast(x, _WIDE), *node.inputs[1:]], [like])
     return [steps.cast(total, x.dtype)]
+
+
+def _is_harmless(node: ir.Node) -> bool:
+    shape, axes = sizes_of(node.inputs[0]), long_sums.summed_axes(node)
+    sizes = [shape[axis] for axis in axes] if shape and axes else [None]
+    known = [size for size in sizes if isinstance(size, int)]
+    return (known == sizes and math.prod(known) <= _FEW_TERMS) or long_sums.is_only_tested(node)
 
 
 def dot_by_reduction(steps: Steps) -> list[ir.Value]:

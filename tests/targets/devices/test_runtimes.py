@@ -189,3 +189,23 @@ def test_each_normalisation_keeps_its_epsilon_on_webgpu(tmp_path):
         return [functional.group_norm(x * 1e-3, 2, eps=eps) for eps in (1e-5, 1e-6, 0.5, 0.0)]
 
     run_beside_eager("webgpu", normalised, tensor(torch.float32, 2, 4, 8), tmp_path, verify=False)
+
+
+def test_float16_does_not_overflow_on_the_way_on_webgpu(tmp_path):
+    layer = torch.nn.Conv2d(3, 3, 1).half().requires_grad_(False)
+    layer.weight.copy_(torch.eye(3).view(3, 3, 1, 1))
+
+    def inside_layers(x):
+        steps = x.norm(dim=1, keepdim=True).expand_as(x), functional.avg_pool2d(x, 16), x.asinh()
+        return [layer(item) for item in steps]
+
+    x = tensor(torch.float16, 1, 3, 16, 16) - 400
+    run_beside_eager("webgpu", inside_layers, x, tmp_path, verify=False)
+
+
+def test_a_mask_that_is_negated_and_measured_loads_on_webgpu(tmp_path):
+    def bias(x):
+        hidden = ~(x > 0)
+        return torch.zeros_like(hidden, dtype=x.dtype).masked_fill(hidden, -9)
+
+    run_beside_eager("webgpu", bias, tensor(), tmp_path, dynamic_shapes=ROWS)

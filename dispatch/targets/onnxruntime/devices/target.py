@@ -101,6 +101,7 @@ class DeviceTarget(KernelTarget):
             "the simplification of masks": masks.simplify,
             "the reading of sizes": functools.partial(size_sources.gather, device=device),
             "the placement of nodes on the device": functools.partial(moving.move, device=device),
+            "the workaround for ONNX Runtime's removal of casts": load_time.measure_before_casts,
             "the copying of constants": functools.partial(inner_constants.copy, device=device),
         }
         return [workarounds.as_pass(name, change, judge) for name, change in changes.items()]
