@@ -139,6 +139,7 @@ def _large_integers():
         "amax": lambda x, y: (x.amax(1), y.amin(0), x.max(), y.min()),
         "max with indices": lambda x, y: (*x.max(1), *y.min(0), *x.cummax(1)),
         "sign": lambda x, y: (x.sign(), x.abs(), x < y),
+        "remainder": lambda x, y: (x.fmod(7), x % 7),
         "sum": lambda x, y: (x.sum(1), x.prod(0), x.cumsum(1)),
         "int32 sum": lambda x, y: (x.sum(1, dtype=torch.int32), x.prod(0, dtype=torch.int32)),
     }

@@ -4,6 +4,8 @@ On unsorted boundaries, or offsets and pivots out of range, eager's answer is un
 kernel may write outside its memory.
 """
 
+from typing import Any
+
 from torch.export import ExportedProgram
 from torch.fx import Node
 
@@ -38,6 +40,16 @@ def trusted_inputs(program: ExportedProgram) -> dict[Node, str]:
             trusted = [item for item in pytree.tree_leaves(given) if isinstance(item, Node)]
             reached = dataflow.sources(trusted, _passed_on)
             found |= {item: operators.of_node(node).name for item in inputs if item in reached}
+    return found
+
+
+def searched_sequences(program: ExportedProgram) -> list[Node]:
+    """Return the tensors that an operator takes to be sorted along their last axis."""
+    found: list[Any] = []
+    for node in program.graph.nodes:
+        if hasattr(node.target, "tags") and "searchsorted" in str(node.target):
+            arguments = dataflow.arguments(node)
+            found += [arguments["sorted_sequence"]] * (arguments.get("sorter") is None)
     return found
 
 

@@ -246,6 +246,20 @@ def _written_through(x: Tensor, src: Tensor, view: Any) -> Tensor:
     return written
 
 
+@register("aten::slice_scatter", when=lambda self, dim, step: step == 1 and dim % self.ndim > 0)
+def slice_scatter(
+    self: AnyValue, src: AnyValue, dim: int, start: Size | None, end: Size | None, step: int
+) -> Value:
+    """torchlib transposes three tensors in order to scatter, where joining the parts will do."""
+    parts, length = [src], size_of(src, dim)
+    if start is not None and not (isinstance(start, int) and start == 0):
+        parts.insert(0, op.Slice(self, [0], op.Reshape(start, [1]), [dim]))
+        length = size_of(parts[0], dim) + length
+    if end is not None and not (isinstance(end, int) and end >= INT64.max):
+        parts.append(op.Slice(self, length, [INT64.max], [dim]))
+    return op.Concat(*parts, axis=dim)
+
+
 @register("aten::diagonal_scatter")
 @Decomposition
 def diagonal_scatter(self: AnyTensor, src: AnyTensor, offset: int, dim1: int, dim2: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.onnx import ONNXProgram
 
 from dispatch._torch.internals import pytree
-from dispatch.capture import comparison, dataflow, eager, functional_form
+from dispatch.capture import comparison, dataflow, eager, functional_form, preconditions
 from dispatch.capture.comparison import Difference
 from dispatch.capture.source import Source
 from dispatch.diagnostics.record import Diagnostic
@@ -84,7 +84,11 @@ class Subject:
         return rounding.difference(actual, expected, again, self.options, self._measured)
 
     def is_undefined(self, source: Source, expected: Results) -> bool:
-        """Say whether eager's results hold memory that it never wrote, as for unfit inputs."""
+        """Say whether eager searched what is not sorted, or returned memory that it never wrote."""
+        if searched := preconditions.searched_sequences(self.plan.program):
+            sequences = Replay(self.plan, source).values(searched)
+            if not all((item[..., 1:] >= item[..., :-1]).all() for item in sequences):
+                return True
         is_strict = torch.are_deterministic_algorithms_enabled()
         only_warns = torch.is_deterministic_algorithms_warn_only_enabled()
         # In this mode torch fills new memory with NaN, or with the largest integer.

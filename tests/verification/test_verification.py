@@ -209,3 +209,13 @@ def test_no_input_is_made_up_that_an_operator_trusts():
     assert "AD501" in codes(
         refusal(lambda x, y: torch.bucketize(x, y.sort()[0]) + x.sin(), *args, **table)
     )
+
+
+def test_a_search_in_what_made_up_inputs_leave_unsorted_is_not_compared():
+    def sampled(depths, chances):
+        widths = depths[:, 1:] - depths[:, :-1]
+        return torch.searchsorted(widths.cumsum(1), chances)
+
+    example = torch.rand(3, 8).sort().values, torch.rand(3, 40) / 2
+    shapes = {0: "rays", 1: "samples"}, {0: "rays"}
+    assert dispatch.export(sampled, example, dynamic_shapes=shapes).report.ok

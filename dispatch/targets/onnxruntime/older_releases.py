@@ -104,6 +104,14 @@ QUIRKS = [
         fixed_in=(1, 32),
     ),
     Quirk(
+        "Mod",
+        Effect.WRONG,
+        "ONNX Runtime computes {node} in float64, which rounds beyond 2**53",
+        dtypes=["int64", "uint64"],
+        when=lambda node: node.attribute("fmod"),
+        fixed_in=(1, 32),
+    ),
+    Quirk(
         "Max Min",
         Effect.WRONG,
         "ONNX Runtime's {node} loses NaN",

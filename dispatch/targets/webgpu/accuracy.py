@@ -77,9 +77,12 @@ def _centre_raw_data(editor: Editor) -> None:
     """The kernel's variance is a difference of two means. Only inputs can lie that far from 0."""
     raw = {value for value in editor.model.graph.inputs if not value.is_initializer()}
     for node in list(editor.model.graph):
-        if raw.isdisjoint(node.inputs) or node.outputs[0].dtype is not _WIDE or node.domain:
+        if raw.isdisjoint(node.inputs) or node.outputs[0].dtype is not _WIDE:
             continue
-        if node.op_type == "LayerNormalization":
+        if node.domain:
+            # A fused normalisation hands on the residual sum as its fourth result.
+            raw.update(node.outputs[3:])
+        elif node.op_type == "LayerNormalization":
             steps = Steps(editor, node)
             results = older_releases.centre_first(steps) or ()
             if editor.insert(node, *steps.drafts):

@@ -1,10 +1,12 @@
 """What the WebGPU provider does that its kernel table does not tell."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
 from dispatch.graph import assumptions
-from dispatch.graph.reading import attribute, made_by, operand
+from dispatch.graph.reading import attribute, made_by, operand, sizes_of
 from dispatch.targets.onnxruntime import empty_inputs
 from dispatch.targets.onnxruntime.accuracy_quirks import Steps, typed
 from dispatch.targets.onnxruntime.empty_inputs import may_be_empty
@@ -15,6 +17,7 @@ from dispatch.targets.webgpu import sums
 
 _FEWEST_FLASH_QUERIES = 32
 _LONGEST_RUNNING_SUM = 4096
+_LARGEST_EXACT_HALF = 2048
 _USUAL_EPSILON = float(np.float32(1e-5))
 _FLOATS = ("float16", "float32")
 # What may stand between attention's Softmax and its MatMul.
@@ -42,6 +45,21 @@ def _may_be_long(node: TypedNode) -> bool:
     shape, axis = node.shape(), node.constant(1)
     size = shape[axis] if shape and isinstance(axis, int) else None
     return bool(shape) and (not isinstance(size, int) or size > _LONGEST_RUNNING_SUM)
+
+
+def _may_reach_far(node: TypedNode) -> bool:
+    image, filters = node.shape() or (None,) * 3, node.shape(1) or (None,) * 3
+    sizes: list[Any] = [*image[2:], *filters[2:]]
+    if not all(isinstance(size, int) for size in sizes):
+        return True
+    steps = [*node.attribute("strides", [1]), *node.attribute("dilations", [1])]
+    return bool(2 * max(sizes) * max(steps) > _LARGEST_EXACT_HALF)
+
+
+def _axes_of_rows(node: ir.Node) -> range:
+    """Return the axes of ScatterND's data that its indices do not choose along."""
+    data, indices = (sizes_of(value) or () for value in node.inputs[:2])
+    return range(indices[-1] if indices and isinstance(indices[-1], int) else 0, len(data))
 
 
 def _in_float64(steps: Steps) -> list[ir.Value]:
@@ -206,6 +224,29 @@ QUIRKS = [
         dtypes=_FLOATS,
         when=lambda node: [len(shape or ()) for shape in node.shapes] == [1, 1],
         workaround=sums.dot_by_reduction,
+    ),
+    Quirk(
+        "ConvTranspose",
+        Effect.WRONG,
+        "WebGPU's {node} computes positions in float16, which are inexact from 2,048 on",
+        dtypes=["float16"],
+        when=_may_reach_far,
+        workaround=sums.in_float32,
+    ),
+    Quirk(
+        "Resize",
+        Effect.FAILS,
+        "WebGPU cannot run a cubic {node}",
+        dtypes=["float16"],
+        when=lambda node: node.attribute("mode") == "cubic",
+        workaround=sums.in_float32,
+    ),
+    Quirk(
+        "ScatterND",
+        Effect.WRONG,
+        "WebGPU's {node} ends the process where it writes rows that have no elements",
+        when=may_be_empty,
+        workaround=empty_inputs.stop("elements", _axes_of_rows),
     ),
     browsers.WRAPPING_CAST,
     Quirk(

@@ -21,8 +21,11 @@ def in_float32(steps: Steps) -> list[ir.Value] | None:
     # A square, or the sum behind a mean, can leave float16's range although the result does not.
     if node.op_type in ("ReduceSum", "ReduceL1") and _is_harmless(node):
         return None
-    like = typed(_WIDE, node.outputs[0].shape)
-    (total,) = steps.repeat([steps.cast(x, _WIDE), *node.inputs[1:]], [like])
+    inputs = [
+        item and (steps.cast(item, _WIDE) if item.dtype is x.dtype else item)
+        for item in node.inputs
+    ]
+    (total,) = steps.repeat(inputs, [typed(_WIDE, node.outputs[0].shape)])
     return [steps.cast(total, x.dtype)]
 
 

@@ -43,6 +43,8 @@ CASES = joined(
         ("scatter.value", x[0, 0], 0, rows[1], 2.0),
         ("scatter_reduce.two", whole, 0, places, whole[:2, :3], "mean"),
         ("index_reduce", x, 0, rows, y, "amax", {"include_self": False}),
+        ("slice_scatter", x, y[:, :2], 1, 1, -1),
+        ("slice_scatter", x, y[:, :0], -1, 3, 1),
         ("diagonal_scatter", x, y[:, 0], 1),
         ("as_strided_scatter", x, y[:2, :2], [2, 2], [1, 5]),
         ("repeat_interleave.Tensor", rows, {"output_size": 4}),
@@ -116,6 +118,7 @@ REFUSALS = {
 # Later versions of torch get `take` and `bucketize` right. `unbind` only has fewer nodes.
 # `roll` and others fail only at the size 0, which tests/sizes/test_other_sizes.py tries.
 RIGHT_WITHOUT = {
+    "aten::slice_scatter",
     "aten::squeeze.dims",
     "prims::broadcast_in_dim",
     "aten::roll",

@@ -209,3 +209,35 @@ def test_a_mask_that_is_negated_and_measured_loads_on_webgpu(tmp_path):
         return torch.zeros_like(hidden, dtype=x.dtype).masked_fill(hidden, -9)
 
     run_beside_eager("webgpu", bias, tensor(), tmp_path, dynamic_shapes=ROWS)
+
+
+def test_float16_layers_find_their_places_on_a_long_axis_on_webgpu(tmp_path):
+    layer = torch.nn.ConvTranspose2d(1, 1, (1, 2), (1, 2)).half().requires_grad_(False)
+
+    def upsampled(x):
+        return layer(x), layer(functional.interpolate(x * 0 + 1, (2, 9), mode="bicubic"))
+
+    x = torch.arange(3000).remainder(7).half().view(1, 1, 1, -1)
+    run_beside_eager("webgpu", upsampled, x, tmp_path, verify=False)
+
+
+def test_a_sum_far_from_zero_is_centred_beside_a_fused_layer_on_webgpu(tmp_path):
+    def normalised(x):
+        total = x + x.flip(1)
+        return functional.layer_norm(total, [8]) + 9, functional.rms_norm(total, [8], eps=1e-6)
+
+    x = tensor(torch.float32, 2, 5, 8) + 300
+    run_beside_eager("webgpu", normalised, x, tmp_path, verify=False, contrib=True)
+
+
+def test_a_write_to_an_empty_slice_ends_no_process_on_webgpu(tmp_path):
+    def shifted(x):
+        y = torch.zeros_like(x)
+        y[1:, :2] = x[:-1, :2]
+        return y
+
+    run_beside_eager("webgpu", shifted, tensor()[:1], tmp_path, dynamic_shapes=ROWS)
+
+
+def test_wasm_keeps_the_remainder_of_a_large_integer(tmp_path):
+    run_beside_eager("wasm", lambda x: x.fmod(7), torch.tensor([2**60 + 3, -9]), tmp_path)
