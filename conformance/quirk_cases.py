@@ -202,6 +202,10 @@ def _layers():
         "pooling with a ceiling": Case(ceiling, (torch.randn(1, 2, 5, 7),)),
         "padding before pooling": Case(lambda x: F.avg_pool2d(F.pad(x, [1] * 4), 3), (q,)),
         "cropping by padding": Case(lambda x: F.pad(x, [-2, 3, 1, -5], value=2), (q,)),
+        "casts in a row": Case(lambda x: (x.long().int(), x.long().char()), (q.double() * 2**40,)),
+        "RMS norm without a weight": Case(
+            lambda x: F.rms_norm(x, [8]), (q,), options=kernels["opset 23"]
+        ),
         "float64 silu": Case(lambda x: x * x.sigmoid(), (q.double(),)),
         "float64 product": Case(lambda x: (x.mT @ x) * 3, (q.double(),)),
     }

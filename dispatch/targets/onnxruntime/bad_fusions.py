@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import onnx_ir as ir
 
 from dispatch.graph import assumptions
-from dispatch.graph.reading import constant, made_by, optional, sizes_of
+from dispatch.graph.reading import constant, made_by, operand, optional, sizes_of
 
 MustSeparate = Callable[[ir.Node, int], bool]
 BAD_FUSIONS: dict[str, list[MustSeparate]] = collections.defaultdict(list)
@@ -74,6 +74,19 @@ def relu_before_clip(clip: ir.Node, position: int) -> bool:
     bounds = [number(optional(clip, place)) for place in (1, 2)]
     are_ordinary = all(bound is not None and not math.isnan(bound) for bound in bounds)
     return clip.outputs[0].dtype is not ir.DataType.FLOAT or not are_ordinary
+
+
+@_bad_fusion("Cast")
+def rounding_before_wrapping(cast: ir.Node, position: int) -> bool:
+    """A float is cast straight to the narrower integer, and then no longer wraps around."""
+    last = cast.outputs[0].dtype
+    if last is None or not last.is_integer():
+        return False
+    for earlier in producers(cast.inputs[0], "Cast"):
+        first, middle = operand(earlier, 0).dtype, earlier.outputs[0].dtype
+        if first and middle and first.is_floating_point() and middle.is_integer():
+            return last.min > middle.min or last.max < middle.max
+    return False
 
 
 @_bad_fusion("Mul")

@@ -76,7 +76,19 @@ def _drop_window_in_padding(steps: Steps) -> list[ir.Value] | None:
     ]
 
 
+def _has_further_axes(node: TypedNode) -> bool:
+    axis, rank = node.attribute("axis", -1), len(node.shape() or ())
+    return len(node.shape(1) or ()) > (-axis if axis < 0 else rank - axis)
+
+
+BROADCAST_SCALE = Quirk(
+    "RMSNormalization",
+    Effect.FAILS,
+    "{node} takes a scale only for the axes that it normalises",
+    when=_has_further_axes,
+)
 QUIRKS = [
+    BROADCAST_SCALE._replace(fixed_in=(1, 24)),
     Quirk(
         "TopK",
         Effect.WRONG,

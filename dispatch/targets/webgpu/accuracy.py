@@ -32,7 +32,7 @@ def restore(editor: Editor) -> None:
     for node in unseen(editor, {*_PRODUCTS, *_INEXACT_IN_HALF, *_FORMS}):
         dtype = operand(node, 0).dtype
         # A NaN that is lost or made inside a layer changes every output.
-        drops_nan = node.op_type in ("Relu", "Clip") and not assumptions.is_finite()
+        drops_nan = node.op_type in ("Relu", "Clip", "HardSigmoid") and not assumptions.is_finite()
         makes_nan = node.op_type in ("Asinh", "Acosh")
         if (
             not (drops_nan or makes_nan or node.outputs[0] in shown)
@@ -203,6 +203,13 @@ def _clip(
     return x if high is None else steps("Min", x, high)
 
 
+def _hard_sigmoid(steps: Steps, x: ir.Value) -> ir.Value:
+    """The kernel turns NaN into 1."""
+    return _choose(
+        steps, steps("Equal", x, x, like=typed(_BOOL, x.shape)), steps.again([x], x.dtype), x
+    )
+
+
 def _softmax(steps: Steps, x: ir.Value) -> ir.Value | None:
     """The kernel gives zeros where eager gives NaN: for a row of minus infinity."""
     if steps.editor.opset < 18:
@@ -224,6 +231,7 @@ _FORMS: dict[str, Callable[..., ir.Value | None]] = {
     "Sigmoid": _sigmoid,
     "Pow": _power,
     "Clip": _clip,
+    "HardSigmoid": _hard_sigmoid,
     "Softmax": _softmax,
     "Relu": lambda steps, x: steps("Max", x, 0),
 }

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from dispatch.graph import assumptions
 from dispatch.graph.reading import attribute, made_by, operand, sizes_of
-from dispatch.targets.onnxruntime import empty_inputs
+from dispatch.targets.onnxruntime import empty_inputs, older_releases
 from dispatch.targets.onnxruntime.accuracy_quirks import Steps, typed
 from dispatch.targets.onnxruntime.empty_inputs import may_be_empty
 from dispatch.targets.protocol import TypedNode
@@ -288,6 +288,7 @@ QUIRKS = [
         when=lambda node: all(size == 1 for size in node.shape() or ()),
         workaround=_expand_as_int32,
     ),
+    older_releases.BROADCAST_SCALE,
     Quirk("Where", Effect.FAILS, "WebGPU cannot broadcast in {node}", when=_broadcasts_flags),
     Quirk(
         "MaxPool",

@@ -140,8 +140,9 @@ def test_every_form_of_a_long_running_sum_on_webgpu(form, tmp_path):
     assert comparing.difference([torch.from_numpy(actual.copy())], [expected]) is None
 
 
-def test_a_layer_passes_nan_on_webgpu(tmp_path):
-    layers = torch.nn.Linear(4, 4), torch.nn.ReLU(), torch.nn.Linear(4, 4)
+@pytest.mark.parametrize("activation", [torch.nn.ReLU, torch.nn.Hardsigmoid])
+def test_a_layer_passes_nan_on_webgpu(activation, tmp_path):
+    layers = torch.nn.Linear(4, 4), activation(), torch.nn.Linear(4, 4)
     x = torch.tensor([[1, 2, 3, 4], [1, torch.nan, 3, 4]])
     run_beside_eager("webgpu", torch.nn.Sequential(*layers).requires_grad_(False), x, tmp_path)
 
@@ -241,3 +242,21 @@ def test_a_write_to_an_empty_slice_ends_no_process_on_webgpu(tmp_path):
 
 def test_wasm_keeps_the_remainder_of_a_large_integer(tmp_path):
     run_beside_eager("wasm", lambda x: x.fmod(7), torch.tensor([2**60 + 3, -9]), tmp_path)
+
+
+def test_an_rms_normalisation_needs_no_weight_on_webgpu(tmp_path):
+    layer = torch.nn.RMSNorm(8, elementwise_affine=False)
+    run_beside_eager("webgpu", layer, tensor(torch.float32, 3, 8), tmp_path, opset_version=23)
+
+
+def test_sorted_integers_are_not_taken_for_indices_on_webgpu(tmp_path):
+    x = torch.arange(6) + 2**40
+    run_beside_eager("webgpu", lambda x: x.median(0), x, tmp_path, verify=False)
+
+
+def test_a_small_integer_wraps_around_on_webgpu(tmp_path):
+    def doubled(x):
+        y = (x * 100).char()
+        return (y + y).float(), (y * y).abs() > 9, (y.int() * 3).char().float()
+
+    run_beside_eager("webgpu", doubled, torch.linspace(-1.2, 1.2, 9), tmp_path, verify=False)

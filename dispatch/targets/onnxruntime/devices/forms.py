@@ -22,6 +22,7 @@ _EXACT = ranges.MOVING | frozenset(
     """Add Sub Mul Abs Neg Min Max Clip Range Concat Where Trilu Equal Less LessOrEqual Greater
     GreaterOrEqual ReduceSum ReduceMax ReduceMin CumSum Cast Shape ConstantOfShape""".split()
 )
+_GROWING = frozenset("Add Sub Mul Abs Neg ReduceSum CumSum Cast".split())
 _ONLY_AS_INTEGERS = frozenset({"Div", "Mod"})
 
 
@@ -79,6 +80,10 @@ def _carried(
         if carrier is not _TYPES.INT32:
             return None
         variables = {schema.outputs[0].variable, *(variables if known.of(node.inputs[0]) else ())}
+    # A wider dtype would not wrap around where the node's own does.
+    is_whole = result is not _TYPES.BOOL and known.of(node.outputs[0]) is not None
+    if node.op_type in _GROWING and is_whole and known.may_have_wrapped(node.outputs[0]):
+        return None
     dtypes: list[list[ir.DataType | None]] = [[], []]
     for found, formals, values in zip(
         dtypes, (schema.inputs, schema.outputs), (node.inputs, node.outputs), strict=True

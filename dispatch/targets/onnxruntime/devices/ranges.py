@@ -46,7 +46,8 @@ class Ranges:
             dtype = None if node.domain else node.outputs[0].dtype
             if dtype is not None and dtype.is_floating_point():
                 self._sizes |= dict.fromkeys(node.outputs, self._size_of_node(node))
-            results = [value for value in node.outputs if _of_dtype(value)]
+            # TopK's first result is elements of its input, and only the second is indices.
+            results = [x for x in node.outputs[node.op_type == "TopK" :] if _of_dtype(x)]
             if results and not node.domain and (found := self._of_node(node)) is not None:
                 # What leaves the dtype's range wraps, and may then be any of its numbers.
                 self._known |= {value: found for value in results if fits(found, _of_dtype(value))}
@@ -58,6 +59,10 @@ class Ranges:
         if value not in self._known and (array := reading.constant(value)) is not None:
             self._known[value] = (int(array.min()), int(array.max())) if array.size else (0, 0)
         return self._known.get(value, widest)
+
+    def may_have_wrapped(self, result: ir.Value) -> bool:
+        """Say whether a node's exact result can lie outside its dtype."""
+        return result not in self._known
 
     def _size(self, value: ir.Value | None) -> float:
         if (found := self.of(value)) is not None:
