@@ -85,8 +85,14 @@ def rounding_before_wrapping(cast: ir.Node, position: int) -> bool:
     for earlier in producers(cast.inputs[0], "Cast"):
         first, middle = operand(earlier, 0).dtype, earlier.outputs[0].dtype
         if first and middle and first.is_floating_point() and middle.is_integer():
-            return last.min > middle.min or last.max < middle.max
+            return bool(last.min > middle.min or last.max < middle.max)
     return False
+
+
+@_bad_fusion("Where")
+def negation_among_choices(choice: ir.Node, position: int) -> bool:
+    """A Not that only Where reads is dropped, even if it gives a choice and no condition."""
+    return position > 0 and bool(producers(choice.inputs[position], "Not"))
 
 
 @_bad_fusion("Mul")

@@ -78,7 +78,7 @@ def _drop_window_in_padding(steps: Steps) -> list[ir.Value] | None:
 
 def _has_further_axes(node: TypedNode) -> bool:
     axis, rank = node.attribute("axis", -1), len(node.shape() or ())
-    return len(node.shape(1) or ()) > (-axis if axis < 0 else rank - axis)
+    return bool(len(node.shape(1) or ()) > (-axis if axis < 0 else rank - axis))
 
 
 BROADCAST_SCALE = Quirk(

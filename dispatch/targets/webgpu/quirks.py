@@ -5,24 +5,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from dispatch.graph import assumptions
-from dispatch.graph.reading import attribute, made_by, operand, sizes_of
+from dispatch.graph.reading import sizes_of
 from dispatch.targets.onnxruntime import empty_inputs, older_releases
-from dispatch.targets.onnxruntime.accuracy_quirks import Steps, typed
 from dispatch.targets.onnxruntime.empty_inputs import may_be_empty
 from dispatch.targets.protocol import TypedNode
 from dispatch.targets.quirks import Effect, Quirk
 from dispatch.targets.wasm import browsers
-from dispatch.targets.webgpu import sums
+from dispatch.targets.webgpu import kernel_faults, sums
 
 _FEWEST_FLASH_QUERIES = 32
 _LONGEST_RUNNING_SUM = 4096
 _LARGEST_EXACT_HALF = 2048
-_USUAL_EPSILON = float(np.float32(1e-5))
 _FLOATS = ("float16", "float32")
-# What may stand between attention's Softmax and its MatMul.
-_KEEPING = ("Cast", "Where", "Reshape", "Expand")
-_STOP_WITHOUT_SCORES = empty_inputs.stop("scores", lambda node: [attribute(node, "axis", -1)])
 
 
 def _may_use_flash_attention(node: TypedNode) -> bool:
@@ -62,111 +56,29 @@ def _axes_of_rows(node: ir.Node) -> range:
     return range(indices[-1] if indices and isinstance(indices[-1], int) else 0, len(data))
 
 
-def _in_float64(steps: Steps) -> list[ir.Value]:
-    """The device has no float64, so the CPU takes the node."""
-    x, (maxima, indices) = operand(steps.node, 0), steps.node.outputs
-    like = [typed(ir.DataType.DOUBLE, maxima.shape), indices]
-    wide, found = steps.repeat([steps.cast(x, ir.DataType.DOUBLE)], like)
-    return [steps.cast(wide, x.dtype), found]
-
-
-def _group_by_group(steps: Steps) -> list[ir.Value]:
-    node, vector = steps.node, steps.editor.integers
-    count, outputs = attribute(node, "group"), [typed(node.outputs[0].dtype, None)]
-    filters = (operand(node, 1).shape or ir.Shape([])).numpy()
-
-    def part(x: ir.Value | None, axis: int, size: int, number: int) -> ir.Value | None:
-        bounds = (vector([item]) for item in (number * size, (number + 1) * size, axis))
-        return x and steps("Slice", x, *bounds, like=outputs[0])
-
-    cuts = [(1, filters[1]), (0, filters[0] // count), (0, filters[0] // count)]
-    parts = [
-        [part(x, *cut, number) for x, cut in zip(node.inputs, cuts, strict=False)]
-        for number in range(count)
-    ]
-    results = [steps.repeat(inputs, outputs, group=1)[0] for inputs in parts]
-    return [steps("Concat", *results, like=node.outputs[0], axis=1)]
-
-
 def _has_groups_in_three_axes(node: TypedNode) -> bool:
     filters = node.shape(1) or ()
     is_static = all(isinstance(size, int) for size in filters)
     return len(filters) == 5 and is_static and node.attribute("group", 1) > 1
 
 
-def _rank_finite_keys(steps: Steps) -> list[ir.Value]:
-    """Sort a quarter of each number, which leaves room for the infinities and for NaN."""
-    node, x = steps.node, operand(steps.node, 0)
-    largest = float(np.finfo(np.float32).max)
-    keys = steps("Mul", steps.cast(x, ir.DataType.FLOAT), 0.25)
-    keys = steps("Clip", keys, -largest / 2, largest / 2)
-    if not assumptions.is_finite():
-        is_number = steps("Equal", x, x, like=typed(ir.DataType.BOOL, x.shape))
-        for_nan = steps.editor.constant(np.array(largest * 0.75, np.float32))
-        keys = steps("Where", is_number, keys, for_nan, like=keys)
-    like = [typed(keys.dtype, node.outputs[0].shape), node.outputs[1]]
-    _, indices = steps.repeat([keys, node.inputs[1]], like)
-    axis = attribute(node, "axis", -1)
-    return [steps("GatherElements", x, indices, like=node.outputs[0], axis=axis), indices]
-
-
-def _expand_as_int32(steps: Steps) -> list[ir.Value]:
-    node, x = steps.node, operand(steps.node, 0)
-    like = typed(ir.DataType.INT32, node.outputs[0].shape)
-    (wide,) = steps.repeat([steps.cast(x, like.dtype), node.inputs[1]], [like])
-    return [steps.cast(wide, x.dtype)]
-
-
-def _addend_as_vector(steps: Steps) -> list[ir.Value]:
-    *factors, addend = steps.node.inputs
-    like = typed(steps.node.outputs[0].dtype, ir.Shape([1]))
-    return steps.repeat([*factors, steps("Reshape", addend, steps.editor.integers([1]), like=like)])
+def _may_broadcast_last_axis(node: TypedNode) -> bool:
+    shapes = [(None,) if shape is None else shape for shape in node.shapes]
+    if not shapes or any({*shape} <= {1} for shape in shapes):
+        return False
+    return shapes[0][-1] is None or shapes[0][-1] != shapes[1][-1]
 
 
 def _epsilon_ratio(node: TypedNode) -> float:
-    return float(np.float32(node.attribute("epsilon", _USUAL_EPSILON))) / _USUAL_EPSILON
+    return (
+        float(np.float32(node.attribute("epsilon", kernel_faults.USUAL_EPSILON)))
+        / kernel_faults.USUAL_EPSILON
+    )
 
 
 def _can_be_scaled(node: TypedNode) -> bool:
     """A larger factor, or any in float16, could make the squares overflow."""
     return node.inputs[0] == "tensor(float)" and _epsilon_ratio(node) > 1e-4
-
-
-def _with_usual_epsilon(steps: Steps) -> list[ir.Value]:
-    """Scaling the input by s and epsilon by s squared changes no result."""
-    x, *rest = steps.node.inputs
-    factor = (_USUAL_EPSILON / attribute(steps.node, "epsilon")) ** 0.5
-    return steps.repeat([steps("Mul", x, factor), *rest], epsilon=_USUAL_EPSILON)
-
-
-def _weighs_values(value: ir.Value) -> bool:
-    """Say whether a value is attention's weights, which are too large to copy for a rare case."""
-    return any(
-        reader.op_type == "MatMul" or (reader.op_type in _KEEPING and _weighs_values(result))
-        for reader in value.consumers()
-        for result in reader.outputs
-    )
-
-
-def _softmax_of_nothing(steps: Steps) -> list[ir.Value] | None:
-    if _weighs_values(steps.node.outputs[0]):
-        return _STOP_WITHOUT_SCORES(steps)
-    return empty_inputs.pad_every_axis(steps)
-
-
-def _product_over_nothing(steps: Steps) -> list[ir.Value] | None:
-    left = steps.node.inputs[0]
-    while maker := made_by(left, *_KEEPING):
-        left = maker.inputs[-1 if maker.op_type == "Where" else 0]
-    return None if made_by(left, "Softmax") else empty_inputs.pad_summed_axis(steps)
-
-
-def _and_by_choice(steps: Steps) -> list[ir.Value]:
-    left, right = (operand(steps.node, side) for side in (0, 1))
-    zero = steps.editor.constant(np.array(0, np.float32))
-    like = typed(ir.DataType.FLOAT, steps.node.outputs[0].shape)
-    chosen = steps("Where", left, steps.cast(right, ir.DataType.FLOAT), zero, like=like)
-    return [steps.cast(chosen, ir.DataType.BOOL)]
 
 
 # Placement writes And nodes of its own, so this is applied after it.
@@ -175,7 +87,16 @@ BROADCASTING_AND = Quirk(
     Effect.WRONG,
     "WebGPU's {node} reuses a shader that it compiled for operands that broadcast otherwise",
     when=_broadcasts_flags,
-    workaround=_and_by_choice,
+    workaround=kernel_faults.and_by_choice,
+)
+# Guards write an Expand of their own, so this is applied again after them.
+SINGLE_BYTE = Quirk(
+    "Expand",
+    Effect.WRONG,
+    "WebGPU cannot run {node} on a single number",
+    dtypes=["uint8"],
+    when=lambda node: all(size == 1 for size in node.shape() or ()),
+    workaround=kernel_faults.expand_as_int32,
 )
 _STALE_EPSILON = "WebGPU's {node} reuses a shader that it compiled for another epsilon"
 QUIRKS = [
@@ -184,7 +105,7 @@ QUIRKS = [
         Effect.WRONG,
         _STALE_EPSILON,
         when=lambda node: _epsilon_ratio(node) != 1 and _can_be_scaled(node),
-        workaround=_with_usual_epsilon,
+        workaround=kernel_faults.with_usual_epsilon,
     ),
     Quirk(
         "InstanceNormalization",
@@ -254,16 +175,16 @@ QUIRKS = [
         Effect.WRONG,
         "WebGPU's {node} pads with the largest float, and leaves the numbers around a NaN unsorted",
         dtypes=_FLOATS,
-        workaround=_rank_finite_keys,
+        workaround=kernel_faults.rank_finite_keys,
     ),
     *(
         Quirk(op_types, Effect.WRONG, "{node} needs elements", when=may_be_empty, workaround=mend)
         for op_types, mend in [
             ("ReduceMax ReduceMin", empty_inputs.pad_every_axis),
             ("TopK", empty_inputs.pad_rows),
-            ("Softmax", _softmax_of_nothing),
+            ("Softmax", kernel_faults.softmax_of_nothing),
             ("MatMul", empty_inputs.vector_as_column),
-            ("MatMul", _product_over_nothing),
+            ("MatMul", kernel_faults.product_over_nothing),
         ]
     ),
     empty_inputs.EMPTY_SPLIT,
@@ -278,15 +199,15 @@ QUIRKS = [
         Effect.WRONG,
         "WebGPU's {node} ends the process on an addend without axes",
         when=lambda node: any(node.inputs[2:]) and node.shape(2) == (),
-        workaround=_addend_as_vector,
+        workaround=kernel_faults.addend_as_vector,
     ),
+    SINGLE_BYTE,
     Quirk(
-        "Expand",
-        Effect.WRONG,
-        "WebGPU cannot run {node} on a single number",
-        dtypes=["uint8"],
-        when=lambda node: all(size == 1 for size in node.shape() or ()),
-        workaround=_expand_as_int32,
+        "Pow",
+        Effect.FAILS,
+        "WebGPU cannot run {node} where it broadcasts along the last axis",
+        when=_may_broadcast_last_axis,
+        workaround=kernel_faults.broadcast_first,
     ),
     older_releases.BROADCAST_SCALE,
     Quirk("Where", Effect.FAILS, "WebGPU cannot broadcast in {node}", when=_broadcasts_flags),
@@ -296,14 +217,14 @@ QUIRKS = [
         "WebGPU's {node} gives no indices",
         dtypes=_FLOATS,
         when=lambda node: len(node.outputs) > 1,
-        workaround=_in_float64,
+        workaround=kernel_faults.in_float64,
     ),
     Quirk(
         "Conv",
         Effect.FAILS,
         "WebGPU's {node} has no groups in three dimensions",
         when=_has_groups_in_three_axes,
-        workaround=_group_by_group,
+        workaround=kernel_faults.group_by_group,
     ),
     Quirk(
         "ScatterND ScatterElements",

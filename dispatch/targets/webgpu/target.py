@@ -78,8 +78,10 @@ class WebGpuTarget(DeviceTarget):
         return [*super().passes(judge), own]
 
     def adapt_guards(self, model: ir.Model) -> None:
-        """Let a browser's error say which condition is false."""
+        """Let a browser's error say which condition is false, and keep off a fault of Expand."""
         browsers.name_guards(model)
+        judge = Judge(self, model.opset_imports[""])
+        workarounds.wrap_nodes(Editor(model), judge, Quirks([quirks.SINGLE_BYTE]))
 
     def review(self, model: ir.Model, judge: Judge) -> list[Diagnostic]:
         """Report what runs on the CPU, and what a browser does not run at all."""

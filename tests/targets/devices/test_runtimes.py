@@ -156,6 +156,8 @@ def test_small_cases_that_kernels_get_wrong(target, tmp_path):
             (x * 20).byte(),
             torch.addr(x[0, 0], x[0], x[1]),
             x[0, 0].abs().byte().expand(2, 3),
+            x[:, :1].abs() ** x[:, :4],
+            torch.where(~(x > 0), ~(x > 0), x < 1),
         )
 
     run_beside_eager(target, together, tensor(), tmp_path)
@@ -260,3 +262,13 @@ def test_a_small_integer_wraps_around_on_webgpu(tmp_path):
         return (y + y).float(), (y * y).abs() > 9, (y.int() * 3).char().float()
 
     run_beside_eager("webgpu", doubled, torch.linspace(-1.2, 1.2, 9), tmp_path, verify=False)
+
+
+def test_guards_may_wait_behind_a_single_byte_on_webgpu():
+    runner_of("webgpu")
+    example = tensor(), tensor(), torch.tensor(4, dtype=torch.uint8)
+    shapes = {0: "n"}, {0: "n"}, None
+    program = dispatch.export(
+        lambda x, y, z: x * y + z, example, dynamic_shapes=shapes, target="webgpu"
+    )
+    assert "AD504" not in codes(program)
