@@ -1,9 +1,11 @@
 """Elementary functions: float64 where runtimes have only float32, and those that lose digits."""
 
 import math
+from typing import Any
 
 import torch
 
+from dispatch import dtypes
 from dispatch.graph.assumptions import is_finite
 from dispatch.matching.overload import Decomposition
 from dispatch.overloads.registering import register
@@ -211,3 +213,16 @@ def copysign(self: Float, other: Float) -> Value:
 def root(self: FloatTensor, exponent: float) -> Tensor:
     """Eager takes the square root, which is faster than Pow, and is NaN at minus infinity."""
     return self.sqrt() if exponent > 0 else self.rsqrt()
+
+
+def _are_alike(self: Tensor, tensor1: Tensor, tensor2: Tensor) -> bool:
+    return self.dtype is tensor1.dtype is tensor2.dtype
+
+
+@register(["aten::addcmul", "aten::addcdiv"], dtypes=dtypes.HALVES, when=_are_alike)
+@Decomposition
+def fused_sum_of_halves(
+    self: FloatTensor, tensor1: FloatTensor, tensor2: FloatTensor, *, value: Any, aten_operator: Any
+) -> Any:
+    """Eager rounds only the sum. torchlib rounds the product too, which shows where they cancel."""
+    return aten_operator(self.float(), tensor1.float(), tensor2.float(), value=value).to(self.dtype)

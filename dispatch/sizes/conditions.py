@@ -49,6 +49,7 @@ _TORCHS_LAYERS = (
     _STRICT_CAPTURE,
     *capturing.IN_PLACE_OF_THE_MODEL,
 )
+_ATTENTION = ("multi_head_attention_forward", "_in_projection_packed")
 
 
 class Origin(enum.IntEnum):
@@ -95,10 +96,10 @@ class Condition(NamedTuple):
         return not claim.has(internals.Mod, internals.PythonMod)
 
     @property
-    def is_torchs_test_for_nothing(self) -> bool:
-        """Whether one of torch's own layers asked only that some size is not 0."""
-        is_torchs = self.asker is not None and self.asker.co_filename.startswith(_TORCH + os.sep)
-        return is_torchs and isinstance(self.expression, sympy.Ne) and self.expression.rhs == 0
+    def excludes_empty_attention(self) -> bool:
+        """Whether torch's MultiheadAttention asked only that some size is not 0."""
+        is_attention = self.asker is not None and self.asker.co_name in _ATTENTION
+        return is_attention and isinstance(self.expression, sympy.Ne) and self.expression.rhs == 0
 
     def axes_among(self, axes: Sequence[Axis]) -> list[Axis]:
         """Return the axes that it is about."""

@@ -115,9 +115,8 @@ def _is_frozen(captured: Captured, has_fixed_a_number: bool) -> bool:
     ):
         return True
     observers = graph.find_nodes(op="call_function", target=_FUSED_OBSERVER)
-    # Where only torch's own layers ask whether an input is empty, a guard will do. Following
-    # its attention there takes dozens of branches, and still ends at a guard.
-    harms = [harm for harm in found.harms if not harm.condition.is_torchs_test_for_nothing]
+    # Following torch's attention to an empty input takes dozens of branches, and ends at a guard.
+    harms = [harm for harm in found.harms if not harm.condition.excludes_empty_attention]
     if observers or any(harm.witness for harm in harms):
         return True
     symbols = {axis.symbol for axis in found.fixed}

@@ -106,6 +106,8 @@ CASES = joined(
         ("logaddexp logaddexp2", x * 100, odd),
         ("log_sigmoid", x * 100),
         ("logit", odd, 0.1),
+        ("addcmul", *torch.tensor([[-1e4], [100.0625], [100.0]]).half()),
+        ("addcdiv", *torch.tensor([[-1e4], [30016], [3.0]]).half()),
         ("signbit", odd.nan_to_num()),
         ("copysign.Tensor", x, odd.nan_to_num()),
         ("copysign.Scalar", x, -0.0),
