@@ -49,7 +49,8 @@ def searched_sequences(program: ExportedProgram) -> list[Node]:
     for node in program.graph.nodes:
         if hasattr(node.target, "tags") and "searchsorted" in str(node.target):
             arguments = dataflow.arguments(node)
-            found += [arguments["sorted_sequence"]] * (arguments.get("sorter") is None)
+            if arguments.get("sorter") is None:
+                found.append(arguments["sorted_sequence"])
     return found
 
 

@@ -49,6 +49,7 @@ _TORCHS_LAYERS = (
     _STRICT_CAPTURE,
     *capturing.IN_PLACE_OF_THE_MODEL,
 )
+# The functions of torch.nn.functional that MultiheadAttention runs.
 _ATTENTION = ("multi_head_attention_forward", "_in_projection_packed")
 
 

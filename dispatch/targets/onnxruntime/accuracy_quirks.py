@@ -83,6 +83,16 @@ def typed(dtype: Any, shape: ir.Shape | None) -> ir.Value:
     return ir.Value(type=ir.TensorType(dtype), shape=shape)
 
 
+def product_with_column(steps: Steps) -> ir.Value:
+    """Draft a MatMul whose right operand is a vector as a product with a matrix of one column."""
+    node, draft = steps.node, steps.editor.draft_with_list
+    matrix, vector = operand(node, 0), operand(node, 1)
+    like = typed(vector.dtype, ir.Shape([*(vector.shape or ()), 1]))
+    column = steps.add(draft(node, "Unsqueeze", vector, "axes", [-1], [like]))
+    (product,) = steps.repeat([matrix, column], [typed(vector.dtype, None)])
+    return steps.add(draft(node, "Squeeze", product, "axes", [-1], node.outputs))
+
+
 def unseen(editor: Editor, op_types: Any) -> list[ir.Node]:
     """Return the nodes of these operators that no pass here has made."""
     nodes = reading.all_nodes(editor.model.graph)

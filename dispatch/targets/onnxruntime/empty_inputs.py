@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from dispatch.graph.reading import attribute, integers, operand, sizes_of
-from dispatch.targets.onnxruntime.accuracy_quirks import Steps, typed
+from dispatch.targets.onnxruntime.accuracy_quirks import Steps, product_with_column, typed
 from dispatch.targets.protocol import TypedNode
 from dispatch.targets.quirks import Effect, Quirk
 
@@ -143,15 +143,11 @@ def pad_summed_axis(steps: Steps) -> list[ir.Value] | None:
 
 
 def vector_as_column(steps: Steps) -> list[ir.Value] | None:
-    """Give a vector on the right the axis that MatMul would add, and take that away again."""
+    """A product with a vector fails where the matrix has no rows. One with a column does not."""
     left, vector = (operand(steps.node, side) for side in (0, 1))
     if _rank(vector) != 1 or not _uncertain(sizes_of(left), range(_rank(left) - 1)):
         return None
-    last, result = steps.editor.integers([-1]), steps.node.outputs[0]
-    like = typed(vector.dtype, ir.Shape([*(vector.shape or ()), 1]))
-    column = steps("Unsqueeze", vector, last, like=like)
-    (product,) = steps.repeat([left, column], [typed(result.dtype, None)])
-    return [steps("Squeeze", product, last, like=result)]
+    return [product_with_column(steps)]
 
 
 def _splits_nothing(node: TypedNode) -> bool:

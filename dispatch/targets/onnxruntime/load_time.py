@@ -11,6 +11,7 @@ import onnx_ir as ir
 from dispatch.graph import reading
 from dispatch.graph.editing import Editor
 from dispatch.targets.onnxruntime import normalisations, zero_signs
+from dispatch.targets.onnxruntime.accuracy_quirks import Steps, product_with_column
 from dispatch.targets.onnxruntime.bad_fusions import BAD_FUSIONS, number
 
 _MAX_DISTANCE = 8
@@ -100,15 +101,8 @@ def _multiply_by_column(editor: Editor, product: ir.Node) -> None:
     shape = reading.sizes_of(vector)
     if shape is None or len(shape) != 1 or not _follows_transpose(matrix):
         return
-    like = ir.Value(type=vector.type, shape=ir.Shape([*shape, 1]))
-    column = editor.draft_with_list(product, "Unsqueeze", vector, "axes", [-1], [like])
-    like = ir.Value(type=vector.type)
-    wide = editor.draft(product, "MatMul", [matrix, *column.outputs], {}, [like])
-    result = editor.draft_with_list(
-        product, "Squeeze", wide.outputs[0], "axes", [-1], product.outputs
-    )
-    if editor.insert(product, column, wide, result):
-        editor.replace(product, *result.outputs)
+    steps = Steps(editor, product)
+    steps.commit(product_with_column(steps))
 
 
 def _follows_transpose(value: ir.Value) -> bool:

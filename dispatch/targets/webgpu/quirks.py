@@ -70,10 +70,9 @@ def _may_broadcast_last_axis(node: TypedNode) -> bool:
 
 
 def _epsilon_ratio(node: TypedNode) -> float:
-    return (
-        float(np.float32(node.attribute("epsilon", kernel_faults.USUAL_EPSILON)))
-        / kernel_faults.USUAL_EPSILON
-    )
+    """Return the node's epsilon over the usual one, both as the float32 that a file stores."""
+    usual = kernel_faults.USUAL_EPSILON
+    return float(np.float32(node.attribute("epsilon", usual))) / usual
 
 
 def _can_be_scaled(node: TypedNode) -> bool:

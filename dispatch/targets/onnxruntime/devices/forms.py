@@ -22,6 +22,7 @@ _EXACT = ranges.MOVING | frozenset(
     """Add Sub Mul Abs Neg Min Max Clip Range Concat Where Trilu Equal Less LessOrEqual Greater
     GreaterOrEqual ReduceSum ReduceMax ReduceMin CumSum Cast Shape ConstantOfShape""".split()
 )
+# The exact result of these can lie outside the dtype that it is stored in.
 _GROWING = frozenset("Add Sub Mul Abs Neg ReduceSum CumSum Cast".split())
 _ONLY_AS_INTEGERS = frozenset({"Div", "Mod"})
 

@@ -47,7 +47,8 @@ class Ranges:
             if dtype is not None and dtype.is_floating_point():
                 self._sizes |= dict.fromkeys(node.outputs, self._size_of_node(node))
             # TopK's first result is elements of its input, and only the second is indices.
-            results = [x for x in node.outputs[node.op_type == "TopK" :] if _of_dtype(x)]
+            outputs = node.outputs[1:] if node.op_type == "TopK" else node.outputs
+            results = [value for value in outputs if _of_dtype(value)]
             if results and not node.domain and (found := self._of_node(node)) is not None:
                 # What leaves the dtype's range wraps, and may then be any of its numbers.
                 self._known |= {value: found for value in results if fits(found, _of_dtype(value))}
